@@ -1,0 +1,286 @@
+//! Why an attempt or a listener ended, and what to do about it.
+
+use alloc::vec::Vec;
+use core::fmt;
+use core::net::IpAddr;
+
+use crate::channel::wire::Violation;
+use crate::failure::{Errno, Failure};
+use crate::handshake::HandshakeError;
+use crate::notice::QueuePairEvent;
+use crate::path::NoPath;
+use crate::work::{Opcode, Status};
+use crate::{ConfigError, Refusal, Step};
+
+/// The first thing that went wrong, or the user's own close.
+///
+/// The message says what happened, and [`remedy`](Self::remedy) what to do. Neither ever holds
+/// unchecked text from a peer.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what the variant and its fields mean")]
+pub enum Cause {
+    #[error("closed by this side")]
+    Closed,
+    #[error("cancelled")]
+    Cancelled,
+    #[error("the deadline passed while {step}")]
+    TimedOut { step: Step },
+    #[error("the peer disconnected")]
+    Disconnected,
+    /// `data` is the peer's private data, padded with zeros on InfiniBand and RoCE.
+    #[error("rejected: {reason}")]
+    Rejected {
+        reason: RejectReason,
+        #[cfg_attr(feature = "serde", serde(with = "crate::text::hex"))]
+        data: Vec<u8>,
+    },
+    #[error("the peer does not answer ({errno})")]
+    Unreachable { errno: Errno },
+    #[error("resolving the address failed ({errno})")]
+    AddressUnresolved { errno: Errno },
+    #[error("resolving the route failed ({errno})")]
+    RouteUnresolved { errno: Errno },
+    #[error("connecting failed ({errno})")]
+    ConnectFailed { errno: Errno },
+    #[error("rdma_cm cannot use a loopback address on this host's devices{}", Instead(instead))]
+    Loopback { instead: Option<IpAddr> },
+    #[error("the request was withdrawn, or ran out of time, before it was accepted")]
+    RequestGone,
+    #[error(transparent)]
+    Call(#[from] Failure),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    NoPath(#[from] NoPath),
+    #[error("out-of-band set-up failed: {0}")]
+    Handshake(HandshakeError),
+    #[error("an iWARP queue pair cannot be connected out of band")]
+    NeedsCm,
+    #[error("the device has no reliable connected queue pairs")]
+    UnsupportedDevice,
+    #[error("a {opcode} failed ({status})")]
+    WorkFailed { opcode: Opcode, status: Status },
+    #[error("the queue pair failed and flushed its work, with no reason given")]
+    Flushed,
+    #[error("the device reported an error on the queue pair ({0:?})")]
+    QueuePairError(QueuePairEvent),
+    #[error("the completion queue failed")]
+    CompletionQueueError,
+    #[error("the port went down")]
+    PortDown,
+    #[error("the local address (GID) was removed or has moved")]
+    AddressLost,
+    #[error("the device failed or was removed")]
+    DeviceLost,
+    #[error("the executor's answer does not fit the action of {step}")]
+    BadOutcome { step: Step },
+    #[error("closed by this side, with all that it had sent delivered")]
+    Finished,
+    #[error("the peer said goodbye")]
+    Goodbye,
+    #[error("the graceful close did not finish in time")]
+    CloseTimedOut,
+    #[error("the peer was silent for the whole keepalive time")]
+    Silent,
+    #[error("the peer broke the channel protocol: {0}")]
+    Violation(Violation),
+    #[error("the connection refused its channel's work: {0}")]
+    Refused(Refusal),
+    #[error("a large message was read, but its buffer could not be taken back from the device")]
+    Leaked,
+}
+
+struct Instead<'a>(&'a Option<IpAddr>);
+
+impl fmt::Display for Instead<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.map_or(Ok(()), |address| write!(f, ", but {address} would work"))
+    }
+}
+
+impl From<HandshakeError> for Cause {
+    fn from(error: HandshakeError) -> Self {
+        Self::Handshake(error)
+    }
+}
+
+impl Cause {
+    /// A closed port fails the call on iWARP and the line on the carrier, and means the same.
+    pub(crate) fn from_connect(failure: Failure) -> Self {
+        match failure.errno {
+            Errno::ECONNREFUSED => {
+                Self::Rejected { reason: RejectReason::NoListener, data: Vec::new() }
+            }
+            _ => Self::Call(failure),
+        }
+    }
+
+    /// A short, stable name for the kind of cause, to count by.
+    pub const fn name(&self) -> &'static str {
+        match self {
+            Self::Closed => "closed",
+            Self::Cancelled => "cancelled",
+            Self::TimedOut { .. } => "timed_out",
+            Self::Disconnected => "disconnected",
+            Self::Rejected { reason: RejectReason::Busy, .. } => "busy",
+            Self::Rejected { .. } => "rejected",
+            Self::Unreachable { .. } => "unreachable",
+            Self::AddressUnresolved { .. } => "address_unresolved",
+            Self::RouteUnresolved { .. } => "route_unresolved",
+            Self::ConnectFailed { .. } => "connect_failed",
+            Self::Loopback { .. } => "loopback",
+            Self::RequestGone => "request_gone",
+            Self::Call(_) => "call_failed",
+            Self::Config(_) => "config",
+            Self::NoPath(_) => "no_path",
+            Self::Handshake(_) => "handshake",
+            Self::NeedsCm => "needs_cm",
+            Self::UnsupportedDevice => "unsupported_device",
+            Self::WorkFailed { .. } => "work_failed",
+            Self::Flushed => "flushed",
+            Self::QueuePairError(_) => "queue_pair_error",
+            Self::CompletionQueueError => "completion_queue_error",
+            Self::PortDown => "port_down",
+            Self::AddressLost => "address_lost",
+            Self::DeviceLost => "device_lost",
+            Self::BadOutcome { .. } => "bad_outcome",
+            Self::Finished => "finished",
+            Self::Goodbye => "goodbye",
+            Self::CloseTimedOut => "close_timed_out",
+            Self::Silent => "silent",
+            Self::Violation(_) => "violation",
+            Self::Refused(_) => "refused",
+            Self::Leaked => "leaked",
+        }
+    }
+
+    /// What a user or operator can do about it.
+    pub const fn remedy(&self) -> &'static str {
+        match self {
+            Self::Closed | Self::Cancelled | Self::Finished | Self::Goodbye => "nothing is wrong",
+            Self::CloseTimedOut => {
+                "check that the peer receives all it is sent, or allow more time"
+            }
+            Self::Silent => "check that the peer is up and polls its endpoint, and the network",
+            Self::Violation(_) => "check that the peer uses a channel too, and see its log",
+            Self::Refused(_) => "lower the channel's packet size or window",
+            Self::TimedOut { step: Step::AwaitSetup } => "call `proceed` after the Setup event",
+            Self::TimedOut { .. } | Self::Unreachable { .. } | Self::RouteUnresolved { .. } => {
+                "check that the peer is up and that RDMA traffic reaches it, or allow more time"
+            }
+            Self::Disconnected | Self::RequestGone => "if that is a surprise, see the peer's log",
+            Self::Rejected { reason, .. } => reason.remedy(),
+            Self::AddressUnresolved { errno: Errno::ENODEV } | Self::Loopback { .. } => {
+                "use the address of an interface that has an RDMA device (see `rdma link`)"
+            }
+            Self::AddressUnresolved { .. } | Self::ConnectFailed { .. } => {
+                "check the address, that the peer is up, and the route to it (`ip route get`)"
+            }
+            Self::Call(failure) => failure.remedy(),
+            Self::Config(_) => "change that setting",
+            Self::NoPath(_) => "bring a port up, give it an address, or loosen the path policy",
+            Self::Handshake(_) => "check that both sides use the same way of setting up",
+            Self::NeedsCm => "connect through rdma_cm",
+            Self::UnsupportedDevice => "use an InfiniBand, RoCE or iWARP device",
+            Self::WorkFailed { status, .. } => remedy_for(*status),
+            Self::Flushed | Self::QueuePairError(_) => {
+                "see the peer's log: a bad key or an oversize message from it fails this side too"
+            }
+            Self::PortDown => "check the link (`rdma link`), and connect again once it is up",
+            Self::AddressLost => "connect again once the interface has its address",
+            Self::CompletionQueueError | Self::DeviceLost | Self::Leaked => {
+                "look for the driver's reason in the kernel log (`dmesg`), and connect again"
+            }
+            Self::BadOutcome { .. } => "fix the backend",
+        }
+    }
+
+    /// Whether a new attempt, with nothing changed on this side, could succeed later.
+    pub fn is_retryable(&self) -> bool {
+        match self {
+            Self::Closed
+            | Self::Cancelled
+            | Self::Loopback { .. }
+            | Self::Config(_)
+            | Self::NeedsCm
+            | Self::UnsupportedDevice
+            | Self::Finished
+            | Self::Goodbye
+            | Self::CloseTimedOut
+            | Self::Violation(_)
+            | Self::Refused(_)
+            | Self::BadOutcome { .. } => false,
+            Self::Rejected { reason, .. } => *reason != RejectReason::Refused,
+            Self::Call(failure) => failure.is_transient(),
+            Self::NoPath(no_path) => no_path.is_transient(),
+            Self::Handshake(error) => *error == HandshakeError::Truncated,
+            _ => true,
+        }
+    }
+}
+
+const fn remedy_for(status: Status) -> &'static str {
+    match status {
+        Status::RETRIES_EXCEEDED => "the peer is dead or cut off: check it and the network",
+        Status::RNR_RETRIES_EXCEEDED => "the peer must post receives before this side sends",
+        Status::REMOTE_ACCESS => "check the remote key, range and rights, and that none is revoked",
+        Status::LOCAL_LENGTH
+        | Status::LOCAL_OPERATION
+        | Status::REMOTE_INVALID_REQUEST
+        | Status::REMOTE_OPERATION => "check that each receive is as long as the message for it",
+        _ => "see the peer's log and the kernel log (`dmesg`)",
+    }
+}
+
+/// Why the peer turned a request down.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what the variant means")]
+pub enum RejectReason {
+    #[error("nothing listens at that address and port")]
+    NoListener,
+    #[error("the peer's program refused the connection")]
+    Refused,
+    #[error("the peer is busy")]
+    Busy,
+    #[error("the peer gave up")]
+    GaveUp,
+    #[error("the peer cannot use the chosen port or GID")]
+    BadPath,
+    #[error("status {0}")]
+    Other(i32),
+}
+
+impl RejectReason {
+    /// The private data with which a full listener rejects. To any other peer it is just text.
+    pub const BUSY_DATA: &'static [u8] = b"verbatim: busy";
+
+    /// Reads a `REJECTED` event.
+    pub(crate) fn from_cm(status: i32, data: &[u8]) -> Self {
+        if data.starts_with(Self::BUSY_DATA) {
+            return Self::Busy;
+        }
+        match status {
+            4 => Self::GaveUp,
+            8 => Self::NoListener,
+            12 => Self::BadPath,
+            28 => Self::Refused,
+            // iWARP gives an errno, and tells no listener from a refusal only by the data.
+            ..0 if !data.is_empty() => Self::Refused,
+            ..0 if Errno::from_status(status) == Errno::ECONNREFUSED => Self::NoListener,
+            _ => Self::Other(status),
+        }
+    }
+
+    const fn remedy(self) -> &'static str {
+        match self {
+            Self::NoListener => "start the server, or check its address and port",
+            Self::Busy => "try again later, or raise the server's limits",
+            Self::BadPath => "check the ports and addresses of both hosts (`rdma link`)",
+            Self::Refused | Self::GaveUp | Self::Other(_) => "see the peer's log for its reason",
+        }
+    }
+}

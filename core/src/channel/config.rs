@@ -1,0 +1,143 @@
+//! What the user asks of a channel.
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use super::credit::Window;
+use super::wire::Hello;
+use crate::{ConfigError, Setting};
+
+/// The settings that make a connection a channel. Pass them to [`Config::channel`](crate::Config).
+///
+/// The two sides need not agree: each tells the other what it can receive.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+#[must_use]
+pub struct ChannelConfig {
+    pub(super) packet: u32,
+    pub(super) least: u16,
+    pub(super) most: u16,
+    pub(super) eager_limit: u32,
+    pub(super) message_limit: u32,
+    pub(super) message_budget: u32,
+    pub(super) stream_budget: u32,
+    pub(super) keepalive: Option<Duration>,
+    pub(super) close_timeout: Duration,
+}
+
+impl ChannelConfig {
+    /// The default [`eager_limit`](Self::eager_limit).
+    pub const EAGER_LIMIT: u32 = 16 << 10;
+    /// The widest window.
+    pub const MAX_WINDOW: u16 = 4096;
+
+    /// The defaults, which every setter names.
+    pub const fn new() -> Self {
+        Self {
+            packet: 4096,
+            least: 4,
+            most: 32,
+            eager_limit: Self::EAGER_LIMIT,
+            message_limit: 1 << 30,
+            message_budget: 256 << 10,
+            stream_budget: 256 << 10,
+            keepalive: Some(Duration::from_secs(30)),
+            close_timeout: Duration::from_secs(10),
+        }
+    }
+
+    /// The tightest settings that the protocol allows, so that a test meets every limit early.
+    pub const fn smallest() -> Self {
+        Self::new()
+            .packet_size(Hello::SMALLEST_PACKET)
+            .window(Window::SMALLEST, Window::SMALLEST)
+            .message_budget(Hello::SMALLEST_BUDGET)
+            .stream_budget(64)
+    }
+
+    /// The length of each pinned packet buffer (4,096), from 128 to 65,536.
+    pub const fn packet_size(mut self, bytes: u32) -> Self {
+        self.packet = bytes;
+        self
+    }
+
+    /// How many packet buffers each direction pins when idle (4, at least 3) and under load (32).
+    pub const fn window(mut self, idle: u16, loaded: u16) -> Self {
+        self.least = idle;
+        self.most = loaded;
+        self
+    }
+
+    /// The longest message that is copied into packets (16 KiB). A longer one goes by rendezvous.
+    ///
+    /// It is lowered to what the peer's message budget can hold.
+    pub const fn eager_limit(mut self, bytes: u32) -> Self {
+        self.eager_limit = bytes;
+        self
+    }
+
+    /// The longest message that the peer may send (1 GiB).
+    pub const fn message_limit(mut self, bytes: u32) -> Self {
+        self.message_limit = bytes;
+        self
+    }
+
+    /// How much is kept of messages that nobody has received (256 KiB, at least 1 KiB).
+    ///
+    /// An eager message counts as its length and 64 bytes more, and any other as 512 bytes.
+    pub const fn message_budget(mut self, bytes: u32) -> Self {
+        self.message_budget = bytes;
+        self
+    }
+
+    /// How much is kept of stream bytes that nobody has read (256 KiB). Zero takes no stream.
+    pub const fn stream_budget(mut self, bytes: u32) -> Self {
+        self.stream_budget = bytes;
+        self
+    }
+
+    /// How long the peer may be silent before the channel ends (30 s), or `None` for ever.
+    ///
+    /// A quiet peer is asked after half of this. It answers only while its endpoint is polled.
+    pub const fn keepalive(mut self, timeout: Option<Duration>) -> Self {
+        self.keepalive = timeout;
+        self
+    }
+
+    /// How long a graceful close may take, whichever side began it (10 s).
+    pub const fn close_timeout(mut self, timeout: Duration) -> Self {
+        self.close_timeout = timeout;
+        self
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
+        let (least, widest) = (u32::from(self.least), u32::from(Self::MAX_WINDOW));
+        Setting::PacketSize.check(self.packet, Hello::SMALLEST_PACKET..=Hello::LARGEST_PACKET)?;
+        Setting::Window.check(least, Window::SMALLEST.into()..=widest)?;
+        Setting::Window.check(self.most.into(), least..=widest)?;
+        Setting::EagerLimit.check(self.eager_limit, 0..=1 << 20)?;
+        Setting::MessageBudget.check(self.message_budget, Hello::SMALLEST_BUDGET..=1 << 30)?;
+        Setting::StreamBudget.check(self.stream_budget, 0..=1 << 30)?;
+        if self.close_timeout.is_zero() || self.keepalive.is_some_and(|time| time.is_zero()) {
+            return Err(ConfigError::ZeroTimeout);
+        }
+        Ok(())
+    }
+
+    pub(super) fn hello(&self, data: Vec<u8>) -> Hello {
+        Hello {
+            credits: self.least,
+            packet: self.packet,
+            message_limit: self.message_limit,
+            message_budget: self.message_budget,
+            stream_budget: self.stream_budget,
+            data,
+        }
+    }
+}
+
+impl Default for ChannelConfig {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,139 @@
+//! What enters the channel machines, and what they answer.
+
+use alloc::borrow::Cow;
+
+use super::wire::Packet;
+use super::{Block, Claim, Envelope, Filter, Key, RemoteHandle};
+use crate::Interruption;
+use crate::action::Access;
+use crate::id::ConnectionId;
+use crate::time::Instant;
+use crate::work::Segment;
+
+/// A call on a channel, or the answer to a [`Need`]. None holds a user's payload when recorded.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Input<'a> {
+    /// Copy and send an eager message. Answers [`Reply::Number`], and has no event of its own.
+    Send { connection: ConnectionId, tag: u64, length: u64 },
+    /// Send the buffer of `key`, whose contiguous parts have these lengths.
+    SendBuffer { connection: ConnectionId, tag: u64, key: Key, parts: Cow<'a, [u32]> },
+    /// Receive one message into the buffer of `key`.
+    Receive { filter: Filter, key: Key, capacity: u32 },
+    /// Receive a claimed message.
+    ReceiveClaimed { claim: Claim, key: Key, capacity: u32 },
+    /// Look for the oldest message that waits. Answers [`Reply::Found`] if there is one.
+    Peek { filter: Filter },
+    /// The same, and set it aside. Answers [`Reply::Claimed`] if there is one.
+    Claim { filter: Filter },
+    /// Put a claimed message back in its place.
+    Unclaim { claim: Claim },
+    /// Put a received message back in its place, from the buffer of `key`.
+    Restore { envelope: Envelope, key: Option<Key> },
+    /// Cancel an operation, or recall a grant. Answers [`Reply::TooLate`] if that changes nothing.
+    Cancel { key: Key, reason: Interruption },
+    /// Have an operation cancelled as timed out at `at`.
+    SetDeadline { key: Key, at: Instant },
+    /// Write up to `length` bytes to the stream. Answers [`Reply::Count`].
+    Write { connection: ConnectionId, length: u32 },
+    /// Read up to `length` bytes from the stream. Answers [`Reply::Count`], with zero at its end.
+    Read { connection: ConnectionId, length: u32 },
+    /// End the outgoing stream.
+    EndStream { connection: ConnectionId },
+    /// Open the buffer of `key` to the peer.
+    Grant { connection: ConnectionId, key: Key, length: u32, access: Access },
+    /// Read granted memory into `segments`, or write it from them.
+    Transfer {
+        connection: ConnectionId,
+        key: Key,
+        handle: RemoteHandle,
+        write: bool,
+        segments: Cow<'a, [Segment]>,
+    },
+    /// Give a grant back to its owner, once the transfers under way have finished.
+    Release { connection: ConnectionId, handle: RemoteHandle },
+    /// Deliver all that was accepted, say goodbye, and close.
+    Finish { connection: ConnectionId },
+    /// Answers [`Need::Packet`].
+    Packet(Packet<'a>),
+    /// Answers [`Need::Segments`]. With none, the message is copied through packets instead.
+    Segments(Cow<'a, [Segment]>),
+    /// Answers [`Need::Advance`].
+    Advance,
+    /// Turn all that is waiting into packets, and post receives again.
+    Flush,
+}
+
+impl Input<'_> {
+    /// The same input without a borrow, and with zeros in place of any payload.
+    pub fn into_owned(self) -> Input<'static> {
+        fn own<T: Clone>(list: Cow<'_, [T]>) -> Cow<'static, [T]> {
+            Cow::Owned(list.into_owned())
+        }
+        match self {
+            Self::Send { connection, tag, length } => Input::Send { connection, tag, length },
+            Self::SendBuffer { connection, tag, key, parts } => {
+                Input::SendBuffer { connection, tag, key, parts: own(parts) }
+            }
+            Self::Receive { filter, key, capacity } => Input::Receive { filter, key, capacity },
+            Self::ReceiveClaimed { claim, key, capacity } => {
+                Input::ReceiveClaimed { claim, key, capacity }
+            }
+            Self::Peek { filter } => Input::Peek { filter },
+            Self::Claim { filter } => Input::Claim { filter },
+            Self::Unclaim { claim } => Input::Unclaim { claim },
+            Self::Restore { envelope, key } => Input::Restore { envelope, key },
+            Self::Cancel { key, reason } => Input::Cancel { key, reason },
+            Self::SetDeadline { key, at } => Input::SetDeadline { key, at },
+            Self::Write { connection, length } => Input::Write { connection, length },
+            Self::Read { connection, length } => Input::Read { connection, length },
+            Self::EndStream { connection } => Input::EndStream { connection },
+            Self::Grant { connection, key, length, access } => {
+                Input::Grant { connection, key, length, access }
+            }
+            Self::Transfer { connection, key, handle, write, segments } => {
+                Input::Transfer { connection, key, handle, write, segments: own(segments) }
+            }
+            Self::Release { connection, handle } => Input::Release { connection, handle },
+            Self::Finish { connection } => Input::Finish { connection },
+            Self::Packet(packet) => Input::Packet(packet.redacted()),
+            Self::Segments(segments) => Input::Segments(own(segments)),
+            Self::Advance => Input::Advance,
+            Self::Flush => Input::Flush,
+        }
+    }
+}
+
+/// What a call on a channel gives at once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub enum Reply {
+    /// Nothing.
+    Done,
+    /// The message's number among its channel's eager messages, from zero.
+    Number(u64),
+    /// How many bytes were moved.
+    Count(u32),
+    /// The message that a receive would get.
+    Found(Envelope),
+    /// The message that was set aside.
+    Claimed(Claim),
+    /// The operation is past recall, and will end as if nothing had been asked.
+    TooLate,
+}
+
+/// What the channels must be given before they can go on. Serve it before any other input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Need {
+    /// The bytes that have arrived in this part of a block.
+    Packet { block: Block, offset: usize, length: usize },
+    /// The buffer of `key`, as segments that are valid on `connection`.
+    Segments { connection: ConnectionId, key: Key },
+    /// Access to memory, so as to handle what their connections have reported, and deadlines.
+    Advance,
+}

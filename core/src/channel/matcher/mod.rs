@@ -1,0 +1,55 @@
+//! Tag matching, in UCX's order: the oldest receive that fits a message wins, and so does the oldest
+//! message that fits a receive.
+//!
+//! [`Posted`] holds the receives that wait for a message, and [`Unexpected`] the messages that wait
+//! for a receive. Whatever arrives looks in the other's table first, and joins its own only if it
+//! finds nothing. A full mask is matched in constant time. A partial one walks a list.
+//!
+//! Most traffic meets the oldest entry, so an entry is indexed only once a search has passed it.
+//!
+//! The caller names receives, messages and senders by small numbers, such as indices into its own
+//! slabs: each table's memory grows with the largest number that it has seen.
+
+mod lists;
+mod posted;
+#[cfg(test)]
+mod tests;
+mod unexpected;
+
+pub use posted::Posted;
+pub use unexpected::Unexpected;
+
+/// Which messages a receive takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Pattern {
+    /// The tag to compare with.
+    pub tag: u64,
+    /// The bits that must be equal.
+    pub mask: u64,
+    /// The only sender to take from, if any.
+    pub sender: Option<u32>,
+}
+
+impl Pattern {
+    #[inline]
+    const fn is_exact(&self) -> bool {
+        self.mask == u64::MAX
+    }
+
+    #[inline]
+    const fn takes(&self, tag: u64) -> bool {
+        (self.tag ^ tag) & self.mask == 0
+    }
+
+    #[inline]
+    fn fits(&self, sender: u32, tag: u64) -> bool {
+        self.takes(tag) && self.sender.is_none_or(|only| only == sender)
+    }
+}
+
+/// A list number for each sender, and zero for all of them together.
+#[inline]
+fn scope(sender: Option<u32>) -> u32 {
+    sender.map_or(0, |sender| sender.wrapping_add(1))
+}

@@ -1,0 +1,147 @@
+//! The tables against a model that searches two vectors from the front.
+
+use alloc::vec::Vec;
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+
+use super::*;
+
+#[derive(Debug, Clone)]
+enum Step {
+    Receive(Pattern),
+    Cancel(Index),
+    Arrive { sender: u32, tag: u64 },
+    Peek(Pattern),
+    Claim(Pattern),
+    PutBack(Index),
+    Close(u32),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let tag = || prop_oneof![0..8u64, (0..8u64).prop_map(|tag| tag << 61)];
+    let pattern = || {
+        let mask = prop_oneof![4 => Just(u64::MAX), 1 => 0..8u64, 1 => Just(7 << 61)];
+        (tag(), mask, prop::option::of(0..3u32)).prop_map(|(tag, mask, sender)| Pattern {
+            tag,
+            mask,
+            sender,
+        })
+    };
+    prop_oneof![
+        10 => pattern().prop_map(Step::Receive),
+        2 => any::<Index>().prop_map(Step::Cancel),
+        10 => (0..3u32, tag()).prop_map(|(sender, tag)| Step::Arrive { sender, tag }),
+        3 => pattern().prop_map(Step::Peek),
+        2 => pattern().prop_map(Step::Claim),
+        4 => any::<Index>().prop_map(Step::PutBack),
+        1 => (0..3u32).prop_map(Step::Close),
+    ]
+}
+
+/// A message's number, which is also its place, then its sender and tag.
+type Message = (u32, u32, u64);
+
+fn fits(pattern: &Pattern, &(_, sender, tag): &Message) -> bool {
+    pattern.tag & pattern.mask == tag & pattern.mask && pattern.sender.is_none_or(|s| s == sender)
+}
+
+struct Both {
+    posted: Posted,
+    unexpected: Unexpected,
+    receives: Vec<(u32, Pattern)>,
+    messages: Vec<Message>,
+    taken: Vec<Message>,
+}
+
+impl Both {
+    fn arrive(&mut self, message @ (number, sender, tag): Message) {
+        let expected = self.receives.iter().position(|(_, pattern)| fits(pattern, &message));
+        assert_eq!(self.posted.take(sender, tag), expected.map(|at| self.receives[at].0));
+        if let Some(at) = expected {
+            self.receives.remove(at);
+            self.taken.push(message);
+        } else {
+            self.unexpected.insert(number, sender, tag, number.into());
+            self.messages.push(message);
+            self.messages.sort_unstable();
+        }
+    }
+
+    fn peek(&mut self, pattern: Pattern) -> Option<usize> {
+        let expected = self.messages.iter().position(|message| fits(&pattern, message));
+        assert_eq!(self.unexpected.find(pattern), expected.map(|at| self.messages[at].0));
+        expected
+    }
+
+    fn claim(&mut self, pattern: Pattern) -> bool {
+        let Some(at) = self.peek(pattern) else { return false };
+        let message = self.messages.remove(at);
+        assert!(self.unexpected.remove(message.0) && !self.unexpected.remove(message.0));
+        self.taken.push(message);
+        true
+    }
+
+    fn apply(&mut self, number: u32, step: Step) {
+        match step {
+            Step::Receive(pattern) if !self.claim(pattern) => {
+                // The lowest free number, so that numbers recur.
+                let free = (0..).find(|free| self.receives.iter().all(|(used, _)| used != free));
+                self.posted.insert(free.unwrap(), pattern);
+                self.receives.push((free.unwrap(), pattern));
+            }
+            Step::Cancel(index) if !self.receives.is_empty() => {
+                let (receive, _) = self.receives.remove(index.index(self.receives.len()));
+                assert!(self.posted.remove(receive) && !self.posted.remove(receive));
+            }
+            Step::Arrive { sender, tag } => self.arrive((number, sender, tag)),
+            Step::Peek(pattern) => _ = self.peek(pattern),
+            Step::Claim(pattern) => _ = self.claim(pattern),
+            Step::PutBack(index) if !self.taken.is_empty() => {
+                let message = self.taken.swap_remove(index.index(self.taken.len()));
+                self.arrive(message);
+            }
+            Step::Close(sender) => {
+                for (receive, _) in self.receives.extract_if(.., |(_, p)| p.sender == Some(sender))
+                {
+                    assert_eq!(self.posted.oldest_for(sender), Some(receive));
+                    self.posted.remove(receive);
+                }
+                assert_eq!(self.posted.oldest_for(sender), None);
+            }
+            _ => {}
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::channel::seeded(200))]
+
+    #[test]
+    fn matching_agrees_with_a_naive_model(seed: u64, steps in prop::collection::vec(step(), 0..300)) {
+        let (posted, unexpected) = (Posted::new(seed), Unexpected::new(seed));
+        let mut both = Both { posted, unexpected, receives: [].into(), messages: [].into(), taken: [].into() };
+        for (number, step) in (0..).zip(steps) {
+            both.apply(number, step);
+        }
+    }
+}
+
+#[test]
+fn ten_thousand_exact_receives_leave_every_chain_short() {
+    type Family = fn(u32) -> (u64, Option<u32>);
+    let families: [Family; 4] = [
+        |n| (n.into(), None),
+        |n| (u64::from(n) << 32, Some(0)),
+        |n| (u64::from(n) << 48, None),
+        |n| (7, Some(n)),
+    ];
+    for (family, seed) in families.into_iter().flat_map(|f| [(f, 0), (f, 0x5eed_1234_abcd)]) {
+        let mut posted = Posted::new(seed);
+        for n in 0..10_000 {
+            let (tag, sender) = family(n);
+            posted.insert(n, Pattern { tag, mask: u64::MAX, sender });
+        }
+        assert!(posted.longest_chain() <= 8, "{} in one chain", posted.longest_chain());
+    }
+}

@@ -1,0 +1,169 @@
+//! A channel's pinned packet buffers.
+//!
+//! The base block holds the idle window of both directions, and lasts as long as the attempt. Each
+//! direction has a burst block besides, which is registered under load and given up afterwards.
+//! Base slots are always preferred, so a burst block drains by itself once it is not needed.
+
+use alloc::vec::Vec;
+
+use crate::ExposureId;
+use crate::channel::{Block, ChannelConfig};
+use crate::id::ConnectionId;
+use crate::work::Segment;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Direction {
+    Inbound,
+    Outbound,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Base,
+    Burst(Direction),
+}
+
+impl Kind {
+    const ALL: [Self; 3] =
+        [Self::Base, Self::Burst(Direction::Inbound), Self::Burst(Direction::Outbound)];
+
+    #[inline]
+    const fn index(self) -> usize {
+        match self {
+            Self::Base => 0,
+            Self::Burst(direction) => 1 + direction as usize,
+        }
+    }
+
+    #[inline]
+    pub const fn block(self, connection: ConnectionId) -> Block {
+        Block((connection.slot() * Self::ALL.len() + self.index()) as u32)
+    }
+
+    pub const fn of(block: Block) -> Self {
+        Self::ALL[block.0 as usize % Self::ALL.len()]
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+enum State {
+    #[default]
+    Absent,
+    /// Being registered or deregistered.
+    Changing,
+    Present(ExposureId, Segment),
+    /// Registering it failed, and is not tried again before the next review.
+    Refused,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
+struct Slots {
+    base: Vec<u16>,
+    burst: Vec<u16>,
+    /// Whether a burst slot was taken since the last review.
+    busy: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Blocks {
+    packet: u32,
+    least: u16,
+    most: u16,
+    states: [State; 3],
+    free: [Slots; 2],
+}
+
+impl Blocks {
+    pub fn new(config: &ChannelConfig) -> Self {
+        let ChannelConfig { packet, least, most, .. } = *config;
+        Self { packet, least, most, states: Default::default(), free: Default::default() }
+    }
+
+    /// The length to register, if that block is worth asking for now.
+    pub fn request(&mut self, kind: Kind) -> Option<u32> {
+        let slots = if kind == Kind::Base { self.least * 2 } else { self.most - self.least };
+        let state = &mut self.states[kind.index()];
+        (*state == State::Absent && slots > 0).then(|| {
+            *state = State::Changing;
+            u32::from(slots) * self.packet
+        })
+    }
+
+    pub fn registered(&mut self, kind: Kind, exposure: ExposureId, whole: Segment) {
+        self.states[kind.index()] = State::Present(exposure, whole);
+        match kind {
+            Kind::Base => {
+                self.free.iter_mut().for_each(|free| free.base = (0..self.least).rev().collect());
+            }
+            Kind::Burst(direction) => {
+                self.free[direction as usize].burst = (self.least..self.most).rev().collect();
+            }
+        }
+    }
+
+    pub fn gone(&mut self, kind: Kind, failed: bool) {
+        self.states[kind.index()] = if failed { State::Refused } else { State::Absent };
+    }
+
+    #[inline]
+    pub fn take(&mut self, direction: Direction) -> Option<u16> {
+        let free = &mut self.free[direction as usize];
+        free.base.pop().or_else(|| {
+            free.busy = true;
+            free.burst.pop()
+        })
+    }
+
+    #[inline]
+    pub fn give(&mut self, direction: Direction, slot: u16) {
+        let free = &mut self.free[direction as usize];
+        if slot < self.least { free.base.push(slot) } else { free.burst.push(slot) }
+    }
+
+    /// The block that holds a slot, and the slot's offset in it.
+    #[inline]
+    pub fn locate(&self, direction: Direction, slot: u16) -> (Kind, usize) {
+        let (kind, index) = match slot.checked_sub(self.least) {
+            Some(index) => (Kind::Burst(direction), index),
+            None => (Kind::Base, direction as u16 * self.least + slot),
+        };
+        (kind, usize::from(index) * self.packet as usize)
+    }
+
+    /// The first `length` bytes of a slot that was taken.
+    #[inline]
+    pub fn segment(&self, direction: Direction, slot: u16, length: u32) -> Segment {
+        let (kind, offset) = self.locate(direction, slot);
+        let State::Present(_, whole) = self.states[kind.index()] else { return Segment::default() };
+        Segment { address: whole.address.wrapping_add(offset as u64), length, key: whole.key }
+    }
+
+    /// Whether a burst block is held, or is not to be asked for.
+    pub fn needs_review(&self) -> bool {
+        self.states[1..].iter().any(|state| *state != State::Absent)
+    }
+
+    /// Whether a burst slot is taken.
+    pub fn is_bursting(&self, direction: Direction) -> bool {
+        matches!(self.states[Kind::Burst(direction).index()], State::Present(..))
+            && self.free[direction as usize].burst.len() < usize::from(self.most - self.least)
+    }
+
+    /// The registration to give up, if that burst block has lain unused since the last review.
+    pub fn review(&mut self, direction: Direction) -> Option<ExposureId> {
+        let in_use = self.is_bursting(direction);
+        let free = &mut self.free[direction as usize];
+        let busy = core::mem::take(&mut free.busy);
+        let state = &mut self.states[Kind::Burst(direction).index()];
+        match *state {
+            State::Present(exposure, _) if !busy && !in_use => {
+                *state = State::Changing;
+                free.burst = Vec::new();
+                return Some(exposure);
+            }
+            State::Refused => *state = State::Absent,
+            _ => {}
+        }
+        None
+    }
+}

@@ -1,0 +1,254 @@
+//! The life of a handle: opening it, one attempt after another, and letting go.
+
+use alloc::vec::Vec;
+use core::net::{IpAddr, Ipv6Addr};
+use core::time::Duration;
+
+use super::{Engine, Timer};
+use crate::channel::Channels;
+use crate::id::{AttemptId, ConnectionId, ListenerId, RequestId};
+use crate::time::Instant;
+use crate::{Backoff, Cause, Config, Connection, Event, Refusal, Rejection, State, Target};
+
+/// How many peers keep their place in the round robin. A forgotten one starts at random again.
+const MAX_TURNS: usize = 1024;
+
+/// A connection and what outlasts its attempts. A vacant slot keeps its last, closed connection,
+/// so that generations go on counting and the data path has nothing to unwrap.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Slot {
+    pub(super) connection: Connection,
+    pub(super) unflushed: bool,
+    pub(super) channel: bool,
+    /// A GID of its port has changed since it was last checked.
+    pub(super) suspect: bool,
+    tenure: Tenure,
+    /// Where the next attempt goes.
+    target: Option<Target>,
+    /// How long after the release of this attempt the next one starts.
+    delay: Option<Duration>,
+    backoff: Backoff,
+    ready_since: Option<Instant>,
+    /// The request that still counts as half open at its listener.
+    half_open: Option<(ListenerId, RequestId)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Tenure {
+    Open,
+    Closed,
+    Removed,
+    Vacant,
+}
+
+impl Slot {
+    #[inline]
+    pub(super) fn is_vacant(&self) -> bool {
+        self.tenure == Tenure::Vacant
+    }
+
+    /// A removed connection refuses work as any ended one does, but its handle is the real fault.
+    #[cold]
+    pub(super) fn explain(&self, refusal: Refusal) -> Refusal {
+        if self.tenure >= Tenure::Removed { Refusal::StaleHandle } else { refusal }
+    }
+
+    fn next_attempt(&self) -> AttemptId {
+        let last = self.connection.attempt();
+        AttemptId::new(last.slot() as u32, last.generation().wrapping_add(1))
+    }
+
+    fn renew(&mut self) {
+        // Refused unless the connection is closed, and then there is nothing to renew.
+        let _ = self.connection.renew(self.next_attempt());
+        (self.ready_since, self.suspect) = (None, false);
+    }
+}
+
+impl Engine {
+    /// The slot of a handle that the user still has.
+    pub(super) fn index(&self, id: ConnectionId) -> Result<usize, Refusal> {
+        match self.slots.get(id.slot()) {
+            Some(slot) if slot.connection.id() == id && slot.tenure < Tenure::Removed => {
+                Ok(id.slot())
+            }
+            _ => Err(Refusal::StaleHandle),
+        }
+    }
+
+    pub(super) fn open(
+        &mut self,
+        mut config: Config,
+        target: Option<Target>,
+    ) -> Result<ConnectionId, Refusal> {
+        Channels::prepare(&mut config)?;
+        config.validate()?;
+        let (channel, reconnects) = (config.channel, config.reconnects());
+        // The slot's last channel may not have heard of its release yet.
+        if channel.is_some() && !self.diverted.events.is_empty() {
+            return Err(Refusal::Unserved);
+        }
+        target.iter().try_for_each(|target| target.validate(&config))?;
+        let limit = self.config.connection_limit();
+        let index = match self.vacant.pop() {
+            Some(index) => index,
+            None if self.slots.len() < limit as usize => self.slots.len() as u32,
+            None => return Err(Refusal::TooManyConnections { limit }),
+        };
+        let last = self.slots.get(index as usize);
+        let generation = last.map_or(0, |slot| slot.connection.id().generation().wrapping_add(1));
+        let id = ConnectionId::new(index, generation);
+        let attempt = last.map_or(AttemptId::new(index, 0), Slot::next_attempt);
+        let slot = Slot {
+            connection: Connection::new(id, attempt, config)?,
+            unflushed: last.is_some_and(|slot| slot.unflushed),
+            channel: channel.is_some(),
+            suspect: false,
+            tenure: Tenure::Open,
+            target: None,
+            delay: None,
+            backoff: Backoff::default(),
+            ready_since: None,
+            half_open: None,
+        };
+        match self.slots.get_mut(index as usize) {
+            Some(vacant) => *vacant = slot,
+            None => self.slots.push(slot),
+        }
+        if let Some(channel) = channel {
+            self.channels().open(id, channel, reconnects);
+        }
+        target.into_iter().try_for_each(|target| self.start(index as usize, target))?;
+        Ok(id)
+    }
+
+    pub(super) fn start(&mut self, index: usize, target: Target) -> Result<(), Refusal> {
+        let slot = &mut self.slots[index];
+        if slot.tenure != Tenure::Open {
+            return Err(Refusal::Closed);
+        }
+        target.validate(slot.connection.config())?;
+        match slot.connection.state() {
+            State::Closing if !matches!(target, Target::Request(_)) => {
+                (slot.target, slot.delay) = (Some(target), Some(Duration::ZERO));
+                Ok(())
+            }
+            State::Init | State::Closed => {
+                slot.backoff = Backoff::default();
+                if let Some(channels) = &mut self.channels {
+                    channels.restart(slot.connection.id());
+                }
+                self.launch(index, target)
+            }
+            state => Err(Refusal::WrongState { state }),
+        }
+    }
+
+    fn launch(&mut self, index: usize, target: Target) -> Result<(), Refusal> {
+        self.timers.set(Timer::Backoff(index as u32), None);
+        let (random, turn) = match &target {
+            Target::Cm(_) => (0, 0),
+            Target::Request(request) if request.half().is_none() => (0, 0),
+            Target::Request(_) => (self.random.next(), 0),
+            Target::Carrier(peer) => (self.random.next(), self.take_turn(peer.ip())),
+            _ => (self.random.next(), self.take_turn(Ipv6Addr::UNSPECIFIED.into())),
+        };
+        let slot = &mut self.slots[index];
+        slot.renew();
+        slot.delay = None;
+        // Only these can be dialled again without the user's help.
+        slot.target = matches!(target, Target::Cm(_) | Target::Carrier(_)).then(|| target.clone());
+        if let Target::Request(request) = &target {
+            slot.half_open = Some((request.listener(), request.id()));
+        }
+        self.drive(index, |connection, out| connection.start(target, random, turn, out))
+    }
+
+    fn take_turn(&mut self, peer: IpAddr) -> u64 {
+        if self.turns.len() >= MAX_TURNS && !self.turns.contains_key(&peer) {
+            self.turns.pop_first();
+        }
+        let turn = self.turns.entry(peer).or_insert_with(|| self.random.next() >> 32);
+        *turn += 1;
+        *turn
+    }
+
+    pub(super) fn retry(&mut self, index: usize) {
+        if let Some(target) = self.slots[index].target.take()
+            && let Err(refusal) = self.launch(index, target)
+        {
+            // Private data that `Proceed` gave may not fit where this attempt was to go.
+            let cause = match refusal {
+                Refusal::Config(error) => error.into(),
+                _ => Cause::Closed,
+            };
+            self.drive(index, |connection, out| connection.end(cause, out));
+        }
+    }
+
+    pub(super) fn close(&mut self, index: usize, cause: Cause) {
+        let slot = &mut self.slots[index];
+        slot.tenure = slot.tenure.max(Tenure::Closed);
+        (slot.target, slot.delay) = (None, None);
+        self.timers.set(Timer::Backoff(index as u32), None);
+        self.drive(index, |connection, out| connection.end(cause, out));
+    }
+
+    pub(super) fn remove(&mut self, index: usize) {
+        self.close(index, Cause::Closed);
+        self.slots[index].tenure = Tenure::Removed;
+        if let Some(channels) = &mut self.channels {
+            channels.remove(self.slots[index].connection.id());
+        }
+        self.vacate_if_done(index);
+    }
+
+    fn vacate_if_done(&mut self, index: usize) {
+        let slot = &mut self.slots[index];
+        if slot.tenure == Tenure::Removed && slot.connection.state() == State::Closed {
+            slot.tenure = Tenure::Vacant;
+            self.vacant.push(index as u32);
+        }
+    }
+
+    /// Follows a connection's events, and fills in what only the engine knows: whether it retries.
+    pub(super) fn follow(&mut self, event: &mut Event) {
+        match event {
+            Event::Ready { connection } => {
+                self.slots[connection.slot()].ready_since = Some(self.now);
+                self.settle_request(connection.slot(), None);
+            }
+            Event::Ended { connection, cause, retrying } => {
+                let slot = &mut self.slots[connection.slot()];
+                if let Some(policy) = slot.connection.config().retry
+                    && slot.target.is_some()
+                    && slot.delay.is_none()
+                {
+                    let lasted = slot.ready_since.map(|since| self.now.since(since));
+                    slot.delay = slot.backoff.next(&policy, cause, lasted, self.random.next());
+                }
+                *retrying = slot.delay.is_some();
+            }
+            Event::Released { connection, retry_at, .. } => {
+                let index = connection.slot();
+                // This does nothing to a request that was adopted, and frees one that was not.
+                self.settle_request(index, Some(Rejection::Refused(Vec::new())));
+                let slot = &mut self.slots[index];
+                *retry_at = slot.delay.take().map(|delay| self.now + delay);
+                if retry_at.is_some() {
+                    slot.renew();
+                    self.timers.set(Timer::Backoff(index as u32), *retry_at);
+                }
+                self.vacate_if_done(index);
+            }
+            _ => {}
+        }
+    }
+
+    fn settle_request(&mut self, index: usize, rejection: Option<Rejection>) {
+        if let Some((listener, request)) = self.slots[index].half_open.take() {
+            // Only a rejection with data can be refused.
+            let _ = self.answer(listener, request, rejection);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Sharing completion queues, without ever overrunning one.
+//!
+//! A connection asks for a queue as if it were alone. The engine answers from here where it can,
+//! and passes the action on only for the first user of a queue and for the last.
+
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+
+use super::EngineConfig;
+use crate::action::{Action, Done, Outcome};
+use crate::device::Attachment;
+use crate::failure::{Call, Errno, Failure};
+use crate::id::{CompletionQueueId, DeviceId, Ticket};
+use crate::notice::{DeviceEvent, Notice};
+
+/// Results that the engine gives in the executor's place.
+pub(super) type Answers = VecDeque<(Ticket, Outcome)>;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+struct Shared {
+    device: DeviceId,
+    /// Known once it has been created.
+    id: Option<CompletionQueueId>,
+    /// Until then, who waits for it. The first of these tickets went to the executor.
+    waiting: Vec<Ticket>,
+    users: u32,
+    /// Entries that no connection has reserved. A failed queue pair can flush all its slots at once.
+    free: u32,
+    ruined: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
+pub(super) struct CompletionQueues(Vec<Shared>);
+
+impl CompletionQueues {
+    /// Reserves `needed` entries. Returns the action to run if that takes a new queue.
+    pub(super) fn reserve(
+        &mut self,
+        ticket: Ticket,
+        attachment: &Attachment,
+        needed: u32,
+        config: &EngineConfig,
+        answers: &mut Answers,
+    ) -> Option<Action> {
+        let device = attachment.device;
+        let usable = |queue: &Shared| queue.device == device && !queue.ruined;
+        if let Some(queue) = self.0.iter_mut().find(|it| usable(it) && it.free >= needed) {
+            queue.free -= needed;
+            queue.users += 1;
+            match queue.id {
+                Some(id) => answers.push_back((ticket, Ok(Done::CompletionQueue(id)))),
+                None => queue.waiting.push(ticket),
+            }
+            return None;
+        }
+        if self.0.len() >= config.max_completion_queues as usize
+            || needed > config.max_queue_entries
+        {
+            answers.push_back((ticket, Err(Failure::new(Call::CreateCq, Errno::ENOSPC))));
+            return None;
+        }
+        let growth = 4_u32.saturating_pow(self.0.iter().filter(|it| usable(it)).count() as u32);
+        let entries = (config.first_queue_entries.saturating_mul(growth))
+            .min(config.max_queue_entries)
+            .min(attachment.limits.completion_queue_entries)
+            .max(needed);
+        let (waiting, free) = (alloc::vec![ticket], entries - needed);
+        self.0.push(Shared { device, id: None, waiting, users: 1, free, ruined: false });
+        Some(Action::CreateCompletionQueue { device, entries })
+    }
+
+    /// If `ticket` created a queue, passes its outcome on to all who wait, and returns true.
+    pub(super) fn created(
+        &mut self,
+        ticket: Ticket,
+        outcome: &Outcome,
+        answers: &mut Answers,
+    ) -> bool {
+        let Some(place) = self.0.iter().position(|it| it.waiting.first() == Some(&ticket)) else {
+            return false;
+        };
+        let waiting = core::mem::take(&mut self.0[place].waiting);
+        answers.extend(waiting.into_iter().map(|ticket| (ticket, outcome.clone())));
+        match outcome {
+            Ok(Done::CompletionQueue(id)) => self.0[place].id = Some(*id),
+            _ => drop(self.0.remove(place)),
+        }
+        true
+    }
+
+    /// Gives `entries` back, and says whether that was the last user, who must destroy the queue.
+    pub(super) fn leave(&mut self, id: CompletionQueueId, entries: u32) -> bool {
+        let Some(place) = self.0.iter().position(|queue| queue.id == Some(id)) else { return true };
+        let queue = &mut self.0[place];
+        queue.free = queue.free.saturating_add(entries);
+        queue.users -= 1;
+        let last = queue.users == 0;
+        if last {
+            self.0.remove(place);
+        }
+        last
+    }
+
+    /// Keeps new connections off a queue that has failed.
+    pub(super) fn notice(&mut self, notice: &Notice) {
+        for shared in &mut self.0 {
+            shared.ruined |= match *notice {
+                Notice::CompletionQueueError { queue } => shared.id == Some(queue),
+                Notice::Device { device, event: DeviceEvent::Lost } => shared.device == device,
+                _ => false,
+            };
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+}

@@ -1,0 +1,203 @@
+//! Bringing an input to the connection that it names, and that connection's output back.
+
+use super::{Engine, Input, Timer};
+use crate::action::{Action, Done, Outcome};
+use crate::carrier::{CarrierNotice, Line};
+use crate::id::{AttemptId, DeviceId, Owner, Ticket};
+use crate::notice::{DeviceEvent, Notice};
+use crate::{Connection, Handled, Outbox};
+
+/// The one query of the devices that serves all connections on a port whose GIDs have changed.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
+pub(super) struct Audit {
+    step: Option<u64>,
+    /// Something changed again after the query began.
+    outdated: bool,
+}
+
+impl Engine {
+    /// Gives one connection an input, and deals with all that follows from it.
+    pub(super) fn drive<T>(
+        &mut self,
+        index: usize,
+        input: impl FnOnce(&mut Connection, &mut Outbox) -> T,
+    ) -> T {
+        let connection = &mut self.slots[index].connection;
+        connection.set_time(self.now);
+        let result = input(connection, &mut self.staged);
+        self.settle(index);
+        self.deliver_answers();
+        result
+    }
+
+    fn settle(&mut self, index: usize) {
+        while let Some((ticket, action)) = self.staged.actions.pop_front() {
+            if let Some(action) = self.share(index, ticket, action) {
+                self.out.actions.push_back((ticket, action));
+            }
+        }
+        while let Some(mut event) = self.staged.events.pop_front() {
+            self.follow(&mut event);
+            let out = if self.slots[index].channel { &mut self.diverted } else { &mut self.out };
+            out.events.push_back(event);
+        }
+        let slot = &mut self.slots[index];
+        let deadline = slot.connection.next_deadline().map(|(at, _)| at);
+        self.timers.set(Timer::Connection(index as u32), deadline);
+        if !slot.unflushed && slot.connection.wants_flush() {
+            slot.unflushed = true;
+            self.unflushed.push_back(index as u32);
+        }
+    }
+
+    fn deliver_answers(&mut self) {
+        while let Some((ticket, outcome)) = self.answers.pop_front() {
+            if let Owner::Attempt(attempt) = ticket.owner {
+                let connection = &mut self.slots[attempt.slot()].connection;
+                connection.set_time(self.now);
+                connection.outcome(ticket, outcome, &mut self.staged);
+                self.settle(attempt.slot());
+            }
+        }
+    }
+
+    /// Returns the action that the executor must run, if any, for one that a connection asked for.
+    fn share(&mut self, index: usize, ticket: Ticket, action: Action) -> Option<Action> {
+        let connection = &self.slots[index].connection;
+        let (info, queues) = (connection.info(), &mut self.completion_queues);
+        match action {
+            Action::CreateCompletionQueue { entries, .. } => {
+                queues.reserve(ticket, &info.attachment?, entries, &self.config, &mut self.answers)
+            }
+            Action::DestroyCompletionQueue { queue } => {
+                // Some providers leave a destroyed queue pair's completions to be polled later.
+                let reserved = info.capacity.send_depth + info.capacity.receive_depth;
+                let freed = reserved.saturating_sub(connection.unaccounted_completions());
+                if queues.leave(queue, freed) {
+                    return Some(action);
+                }
+                self.answers.push_back((ticket, Ok(Done::Nothing)));
+                None
+            }
+            _ => Some(action),
+        }
+    }
+
+    /// Starts an action of the engine's own.
+    pub(super) fn act(&mut self, action: Action) -> u64 {
+        self.last_step += 1;
+        let ticket = Ticket { owner: Owner::Engine, step: self.last_step };
+        self.out.actions.push_back((ticket, action));
+        ticket.step
+    }
+
+    /// Takes an input that can lose a race with the end of what it names, and so is never refused.
+    pub(super) fn route(&mut self, input: Input<'_>) -> Handled {
+        match input {
+            Input::Outcome { ticket, outcome } => self.outcome(ticket, outcome),
+            Input::Notice(notice) => self.notice(&notice),
+            Input::PostFailed { attempt, queue, taken, failure } => {
+                self.tell(attempt, |it, out| {
+                    it.post_failed(queue, taken, failure, out);
+                    Handled::Taken
+                })
+            }
+            Input::Interrupt { operation } => {
+                self.tell(operation.attempt, |it, out| it.cancel(operation, out))
+            }
+            Input::SetDeadline { operation, deadline } => {
+                self.tell(operation.attempt, |it, _| it.set_deadline(operation, deadline))
+            }
+            Input::Revoke { exposure } => {
+                self.tell(exposure.attempt, |it, out| it.revoke(exposure, out))
+            }
+            _ => Handled::Stale,
+        }
+    }
+
+    fn tell(
+        &mut self,
+        attempt: AttemptId,
+        input: impl FnOnce(&mut Connection, &mut Outbox) -> Handled,
+    ) -> Handled {
+        match self.slots.get(attempt.slot()) {
+            Some(slot) if slot.connection.attempt() == attempt => self.drive(attempt.slot(), input),
+            _ => Handled::Stale,
+        }
+    }
+
+    fn outcome(&mut self, ticket: Ticket, outcome: Outcome) -> Handled {
+        match ticket.owner {
+            _ if self.completion_queues.created(ticket, &outcome, &mut self.answers) => {
+                self.deliver_answers();
+                Handled::Taken
+            }
+            Owner::Attempt(attempt) => {
+                self.tell(attempt, |it, out| it.outcome(ticket, outcome, out))
+            }
+            Owner::Listener(id) if self.listener(id).is_some() => {
+                self.drive_listener(id.slot(), |it, out| it.outcome(ticket, outcome, out))
+            }
+            Owner::Engine => {
+                if self.audit.step.take_if(|step| *step == ticket.step).is_some() {
+                    self.finish_audit(outcome);
+                }
+                Handled::Taken
+            }
+            _ => Handled::Stale,
+        }
+    }
+
+    fn notice(&mut self, notice: &Notice) -> Handled {
+        match *notice {
+            Notice::Cm { attempt, .. }
+            | Notice::QueuePair { attempt, .. }
+            | Notice::Carrier(
+                CarrierNotice::Received { line: Line::Attempt(attempt), .. }
+                | CarrierNotice::Closed { line: Line::Attempt(attempt), .. },
+            ) => self.tell(attempt, |it, out| it.notice(notice, out)),
+            Notice::Device { event: DeviceEvent::PortUp(_), .. } => Handled::Taken,
+            Notice::Device { device, event: DeviceEvent::GidChanged(port) } => {
+                self.suspect(device, port);
+                Handled::Taken
+            }
+            Notice::Device { .. } | Notice::CompletionQueueError { .. } => {
+                self.completion_queues.notice(notice);
+                for index in 0..self.slots.len() {
+                    self.drive(index, |it, out| it.notice(notice, out));
+                }
+                Handled::Taken
+            }
+            _ => self.notify_listeners(notice),
+        }
+    }
+
+    fn suspect(&mut self, device: DeviceId, port: u8) {
+        let mut any = false;
+        for slot in &mut self.slots {
+            let attachment = slot.connection.depends_on_gid();
+            slot.suspect |= attachment.is_some_and(|it| (it.device, it.port) == (device, port));
+            any |= slot.suspect;
+        }
+        match self.audit.step {
+            Some(_) => self.audit.outdated = true,
+            None if any => self.audit.step = Some(self.act(Action::QueryDevices)),
+            None => {}
+        }
+    }
+
+    /// If the query fails nobody is judged: a connection that lost its GID fails when it next sends.
+    fn finish_audit(&mut self, outcome: Outcome) {
+        if core::mem::take(&mut self.audit.outdated) {
+            self.audit.step = Some(self.act(Action::QueryDevices));
+            return;
+        }
+        for index in 0..self.slots.len() {
+            if core::mem::take(&mut self.slots[index].suspect)
+                && let Ok(Done::Devices(devices)) = &outcome
+            {
+                self.drive(index, |it, out| it.check_address(devices, out));
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What the user asks of a listener.
+
+use core::net::SocketAddr;
+use core::time::Duration;
+
+use crate::path::PathPolicy;
+use crate::{ConfigError, Setting, Target};
+
+/// How peers reach a listener.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub enum Setup {
+    /// Through rdma_cm, which adds nothing of Verbatim's to the wire.
+    #[default]
+    Cm,
+    /// Out of band, over TCP or its simulation. iWARP cannot connect this way.
+    Carrier,
+}
+
+impl Setup {
+    /// The target that reaches such a listener at `address`.
+    pub const fn target(self, address: SocketAddr) -> Target {
+        match self {
+            Self::Cm => Target::Cm(address),
+            Self::Carrier => Target::Carrier(address),
+        }
+    }
+}
+
+/// The settings of a listener.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+#[must_use]
+pub struct ListenConfig {
+    pub(super) setup: Setup,
+    pub(super) backlog: u32,
+    pub(super) max_pending: u32,
+    pub(super) timeout: Duration,
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub(super) path: PathPolicy,
+}
+
+impl ListenConfig {
+    /// The defaults, which every setter names.
+    pub const fn new() -> Self {
+        Self {
+            setup: Setup::Cm,
+            backlog: 1024,
+            max_pending: 1024,
+            timeout: Duration::from_secs(10),
+            path: PathPolicy::new(),
+        }
+    }
+
+    /// How peers reach it (rdma_cm).
+    pub const fn setup(mut self, setup: Setup) -> Self {
+        self.setup = setup;
+        self
+    }
+
+    /// How many requests the kernel keeps until they are fetched (1,024, which is also its cap).
+    pub const fn backlog(mut self, requests: u32) -> Self {
+        self.backlog = requests;
+        self
+    }
+
+    /// How many connections may be half open, accepted or not (1,024). More are rejected as busy.
+    pub const fn max_pending(mut self, requests: u32) -> Self {
+        self.max_pending = requests;
+        self
+    }
+
+    /// How long a connection may be half open, from the peer's first word to `Ready` (10 s).
+    pub const fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Which ports and GIDs to offer over the carrier (all).
+    pub fn path(mut self, policy: PathPolicy) -> Self {
+        self.path = policy;
+        self
+    }
+
+    /// Checks the values.
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        if self.timeout.is_zero() {
+            return Err(ConfigError::ZeroTimeout);
+        }
+        Setting::Backlog.check(self.backlog, 1..=65_535)?;
+        Setting::MaxPending.check(self.max_pending, 1..=1 << 20)
+    }
+}
+
+impl Default for ListenConfig {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,76 @@
+//! Misuse by the caller, which changes nothing. Faults of the peer or device are a `Cause`.
+
+use crate::handshake::DescriptorError;
+use crate::{ConfigError, State};
+
+/// Why a call was refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what the variant and its fields mean")]
+pub enum Refusal {
+    #[error("the handle names nothing on this endpoint: it was removed, or is another's")]
+    StaleHandle,
+    #[error("this cannot be done while the connection is {state}")]
+    WrongState { state: State },
+    #[error("the connection has no queue pair yet: wait for its Setup event")]
+    NotSetUp,
+    #[error("the connection has ended: its Ended event gives the cause")]
+    Ended,
+    #[error("the connection was closed or cancelled, which is final: open a new one")]
+    Closed,
+    #[error("this way of setting up takes no descriptor or confirmation now")]
+    NotAwaited,
+    #[error("the work queue is full: wait for a Writable event, or raise its depth")]
+    QueueFull,
+    #[error("the operation has {count} segments, but at most {limit} fit: send fewer at once")]
+    TooManySegments { count: u32, limit: u32 },
+    #[error("the operation is {length} bytes, but the port carries at most {limit}: split it")]
+    TooLong { length: u64, limit: u32 },
+    #[error("the operation is {length} bytes, but the remote range has only {available}")]
+    RemoteTooShort { length: u32, available: u32 },
+    #[error("the read depth is zero, here or at the peer: raise read_depths on both sides")]
+    ReadsUnsupported,
+    #[error("only a send or write can carry immediate data, and none can on iWARP")]
+    ImmediateUnsupported,
+    #[error("the buffer is empty, which an exposure, or a receive or read on iWARP, cannot be")]
+    EmptyBuffer,
+    #[error("the endpoint already has {limit} connections: remove some, or raise max_connections")]
+    TooManyConnections { limit: u32 },
+    #[error("the endpoint already has {limit} listeners: close some")]
+    TooManyListeners { limit: u32 },
+    #[error("the connection already has {limit} registrations of its own: revoke some")]
+    TooManyExposures { limit: u32 },
+    #[error("the connection is a channel, which posts its own work: use the channel's calls")]
+    IsChannel,
+    #[error("the connection is not a channel: give its config a ChannelConfig")]
+    NotChannel,
+    #[error("the channel cannot do this yet: wait for its Writable or Readable event")]
+    WouldBlock,
+    #[error("the peer has closed the channel")]
+    PeerClosed,
+    #[error("the message is {length} bytes, but the peer takes at most {limit}: split it")]
+    MessageTooLong { length: u64, limit: u32 },
+    #[error("the message is {length} bytes, but at most {limit} are copied: send it from a buffer")]
+    NotEager { length: u64, limit: u32 },
+    #[error("the channel has no stream this way: its budget is zero, or the channel reconnects")]
+    NoStream,
+    #[error("the outgoing stream has been shut down")]
+    StreamEnded,
+    #[error(
+        "the handle lies in no open grant: it was released or recalled, or is another channel's"
+    )]
+    NotGranted,
+    #[error("the grant does not allow this")]
+    NotAllowed,
+    #[error("the endpoint's channels already have {limit} operations under way")]
+    TooManyOperations { limit: u32 },
+    #[error("the key is in use, or is not the lowest that was never used")]
+    BadKey,
+    #[error("the channels have a need that must be served first")]
+    Unserved,
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Descriptor(#[from] DescriptorError),
+}

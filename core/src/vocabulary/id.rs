@@ -1,0 +1,125 @@
+//! Names for things.
+//!
+//! The machines name connections, attempts and listeners by slot and generation, so a name that
+//! outlives its subject matches nothing. The executor names what it creates (devices, domains,
+//! completion queues, regions, requests) with numbers that it never reuses.
+
+use core::fmt;
+
+macro_rules! slot_id {
+    ($(#[$doc:meta])* $name:ident, $letter:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(u32, u32);
+
+        impl $name {
+            /// The id of the `generation`th occupant of `slot`.
+            pub const fn new(slot: u32, generation: u32) -> Self {
+                Self(slot, generation)
+            }
+
+            /// A small number that no other live id of this kind has: an index for a side table.
+            pub const fn slot(self) -> usize {
+                self.0 as usize
+            }
+
+            /// Tells this occupant of the slot from earlier and later ones.
+            pub const fn generation(self) -> u32 {
+                self.1
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}{}.{}", $letter, self.0, self.1)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+    };
+}
+
+slot_id!(
+    /// The user's handle on a connection. It stays the same across attempts.
+    ConnectionId, "c"
+);
+slot_id!(
+    /// One attempt to connect, with its own rdma_cm id and queue pair.
+    ///
+    /// An attempt has its connection's slot, and starts only once the one before it is released.
+    AttemptId, "a"
+);
+slot_id!(
+    /// The user's handle on a listener.
+    ListenerId, "l"
+);
+
+macro_rules! executor_id {
+    ($(#[$doc:meta])* $name:ident($raw:ty)) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+        pub struct $name(pub $raw);
+    };
+}
+
+executor_id!(
+    /// A device, the same for every endpoint of a host. One that is removed and comes back is new.
+    DeviceId(u32)
+);
+executor_id!(
+    /// A protection domain, usable by every endpoint of a host.
+    DomainId(u64)
+);
+executor_id!(
+    /// A memory registration, usable by every endpoint of a host.
+    RegionId(u64)
+);
+executor_id!(
+    /// A completion queue of one endpoint.
+    CompletionQueueId(u32)
+);
+executor_id!(
+    /// An incoming request that nobody has adopted yet. Any endpoint of the host may adopt it.
+    RequestId(u64)
+);
+
+/// Ties an action to its one result. An executor hands it back unchanged.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket {
+    /// Who waits for the result.
+    pub owner: Owner,
+    /// Which of its owner's actions this is. A number recurs only after its result has come.
+    pub step: u64,
+}
+
+/// As in `a0.1/7`, `l0.0/2`, `engine/1` or `executor/0`.
+impl fmt::Display for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.owner {
+            Owner::Attempt(attempt) => write!(f, "{attempt}/{}", self.step),
+            Owner::Listener(listener) => write!(f, "{listener}/{}", self.step),
+            Owner::Engine => write!(f, "engine/{}", self.step),
+            Owner::Executor => write!(f, "executor/{}", self.step),
+        }
+    }
+}
+
+/// Who waits for an action's result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub enum Owner {
+    /// An attempt.
+    Attempt(AttemptId),
+    /// A listener.
+    Listener(ListenerId),
+    /// The engine itself.
+    Engine,
+    /// The executor, for work of its own. The machines never issue or expect this one.
+    Executor,
+}

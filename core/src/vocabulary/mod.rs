@@ -1,0 +1,10 @@
+//! The plain data that passes between the machines and whoever runs them.
+
+pub mod action;
+pub mod carrier;
+pub mod device;
+pub mod failure;
+pub mod id;
+pub mod notice;
+pub mod time;
+pub mod work;

@@ -1,0 +1,14 @@
+//! The machines, driven through an `Engine` with nothing else around it.
+
+mod completing;
+mod executor;
+mod exposing;
+mod listening;
+mod out_of_band;
+mod posting;
+mod redaction;
+mod retrying;
+mod rig;
+mod setting_up;
+mod sharing;
+mod tearing_down;
