@@ -1,0 +1,69 @@
+//! The part of a backend that any thread may use.
+
+use std::fmt::Debug;
+use std::ptr::NonNull;
+
+use super::action::{Access, Registration};
+use super::device::DeviceInfo;
+use super::failure::Failure;
+use super::id::{DeviceId, DomainId, RegionId};
+
+/// Devices, protection domains and registrations, which outlive any one endpoint.
+///
+/// These calls run on the caller's thread and may take as long as the verb does.
+///
+/// # Safety
+///
+/// A registration must cover exactly the memory given, with no more rights than were asked for,
+/// and a device must start no access to it after [`deregister`](Self::deregister) has succeeded, or has
+/// failed with `EIO` on a device that the host [has lost](Self::has_lost).
+pub unsafe trait Host: Debug + Send + Sync {
+    /// A number that two hosts in a process share only if their ids mean the same things. The
+    /// address of the state behind them serves.
+    fn identity(&self) -> usize;
+
+    /// Reads all devices, ports and GID tables afresh.
+    fn devices(&self) -> Result<Vec<DeviceInfo>, Failure>;
+
+    /// `ibv_alloc_pd`.
+    fn allocate_domain(&self, device: DeviceId) -> Result<DomainId, Failure>;
+
+    /// `ibv_dealloc_pd`.
+    ///
+    /// # Safety
+    ///
+    /// The caller must have allocated `domain`, and nobody may use it again.
+    unsafe fn release_domain(&self, domain: DomainId) -> Result<(), Failure>;
+
+    /// `ibv_reg_mr`, always with local write access.
+    ///
+    /// # Safety
+    ///
+    /// `domain` must be live. `memory` must not be empty, and must stay valid for reads and writes
+    /// until the registration has failed or has been deregistered.
+    unsafe fn register(
+        &self,
+        domain: DomainId,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<Registration, Failure>;
+
+    /// `ibv_dereg_mr`.
+    ///
+    /// # Safety
+    ///
+    /// The caller must own `region`, no posted request may name it, and nobody may use it again.
+    unsafe fn deregister(&self, region: RegionId) -> Result<(), Failure>;
+
+    /// Whether `device` has failed or been removed, so that a release that fails with `EIO` means
+    /// that the object is gone. If this never says so, such memory is leaked.
+    fn has_lost(&self, device: DeviceId) -> bool {
+        let _ = device;
+        false
+    }
+
+    /// How much memory this process may lock, if there is a limit. It goes into error messages.
+    fn locked_memory_limit(&self) -> Option<u64> {
+        None
+    }
+}

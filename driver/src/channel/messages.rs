@@ -1,0 +1,226 @@
+//! The user's calls on messages.
+
+use std::io::IoSlice;
+use std::mem::ManuallyDrop;
+
+use smallvec::SmallVec;
+use verbatim_core::channel::{Input, Reply};
+
+use super::store::{Bytes, Use};
+use super::{Claim, Envelope, Filter, Payload};
+use crate::backend::Backend;
+use crate::handle::Subject;
+use crate::{Connection, Endpoint, Error, Operation, Refusal, Refused};
+
+type Begun = Result<Operation, Refused<Payload>>;
+
+impl<B: Backend> Endpoint<B> {
+    /// Sends a copy of `bytes` as one message on a channel. This is the quickest way for a small one.
+    ///
+    /// It has no event of its own. The result is its number, by which
+    /// [`Event::Accounted`](crate::Event::Accounted) gives its fate when the channel ends. Messages
+    /// leave when the queued events have been polled, or on [`flush`](Self::flush), and those that
+    /// wait by then share packets.
+    ///
+    /// # Errors
+    ///
+    /// If it [would block](Error::would_block), the channel [has ended](Error::is_ended), or the
+    /// message is over the [eager limit](super::ChannelConfig::eager_limit).
+    #[inline(always)]
+    pub fn send_copy(&mut self, channel: Connection, tag: u64, bytes: &[u8]) -> Result<u64, Error> {
+        let engine = self.engine.unwatched().filter(|_| channel.tag == self.tag);
+        if let Some(number) = engine.and_then(|engine| engine.try_send(channel.id, tag, bytes)) {
+            self.rouse();
+            return Ok(number);
+        }
+        self.send_bytes(channel, tag, bytes.len() as u64, Bytes::Slice(bytes))
+    }
+
+    /// Like [`send_copy`](Self::send_copy), with the message in several slices.
+    pub fn send_copy_vectored(
+        &mut self,
+        channel: Connection,
+        tag: u64,
+        slices: &[IoSlice<'_>],
+    ) -> Result<u64, Error> {
+        let length = slices.iter().fold(0_u64, |sum, it| sum.saturating_add(it.len() as u64));
+        self.send_bytes(channel, tag, length, Bytes::Slices(slices))
+    }
+
+    #[inline(never)]
+    fn send_bytes(
+        &mut self,
+        channel: Connection,
+        tag: u64,
+        length: u64,
+        bytes: Bytes<'_, '_>,
+    ) -> Result<u64, Error> {
+        self.own(channel.tag)?;
+        match self.ask(Input::Send { connection: channel.id, tag, length }, bytes)? {
+            Reply::Number(number) => Ok(number),
+            _ => Err(Refusal::StaleHandle.into()),
+        }
+    }
+
+    /// Sends the contents of `payload`, of any size, as one message on a channel.
+    ///
+    /// Its one [`Event::Sent`](crate::Event::Sent) brings back the payload and its fate. A message
+    /// over the [eager limit](super::ChannelConfig::eager_limit) stays where it is until the peer
+    /// receives it, and until then it can be [cancelled](Self::cancel). A smaller one cannot.
+    ///
+    /// # Errors
+    ///
+    /// If it [would block](Error::would_block), the channel [has ended](Error::is_ended), or the
+    /// message is over the peer's limit or in opaque memory.
+    pub fn send_message(
+        &mut self,
+        channel: Connection,
+        tag: u64,
+        payload: impl Into<Payload>,
+        context: u64,
+    ) -> Begun {
+        let (payload, connection) = (payload.into(), channel.id);
+        match self.own(channel.tag).map_err(Error::from).and_then(|()| part_lengths(&payload)) {
+            Ok(parts) => self.begin(payload, context, Use::Source, |key| Input::SendBuffer {
+                connection,
+                tag,
+                key,
+                parts: parts[..].into(),
+            }),
+            Err(error) => Err(Refused::new(error, payload)),
+        }
+    }
+
+    /// Receives the oldest message that `filter` takes, now or when it comes.
+    ///
+    /// Its one [`Event::Received`](crate::Event::Received) brings back the payload. Of several
+    /// receives that fit a message, the oldest gets it. A receive that is
+    /// [cancelled](Self::cancel) before that event has been polled consumes nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the payload is shared or opaque, or the filter names no channel of this endpoint.
+    #[inline(always)]
+    pub fn receive_message(
+        &mut self,
+        filter: Filter,
+        payload: impl Into<Payload>,
+        context: u64,
+    ) -> Begun {
+        // Were there a path that drops it, it would have to lie in memory instead of in registers.
+        let payload = ManuallyDrop::new(payload.into());
+        if let Some(capacity) = payload.plain_room()
+            && self.own_filter(filter).is_ok()
+            && let Some(engine) = self.engine.unwatched()
+            && engine.try_receive(filter.inner, self.channels.vacant_key(), capacity)
+        {
+            let pass = self.channels.lend(ManuallyDrop::into_inner(payload), context, Use::Receive);
+            return Ok(Operation { id: Subject::Channel(pass), tag: self.tag });
+        }
+        self.receive_carefully(filter, ManuallyDrop::into_inner(payload), context)
+    }
+
+    #[inline(never)]
+    fn receive_carefully(&mut self, filter: Filter, payload: Payload, context: u64) -> Begun {
+        match self.own_filter(filter).and_then(|()| payload.room()) {
+            Ok(capacity) => self.begin(payload, context, Use::Receive, |key| Input::Receive {
+                filter: filter.inner,
+                key,
+                capacity,
+            }),
+            Err(error) => Err(Refused::new(error, payload)),
+        }
+    }
+
+    #[inline(always)]
+    fn own_filter(&self, filter: Filter) -> Result<(), Error> {
+        Ok(self.own(filter.owner.unwrap_or(self.tag))?)
+    }
+
+    /// The message that a receive with `filter` would get now.
+    ///
+    /// After `None`, [`Event::Waiting`](crate::Event::Waiting) says when to look again.
+    ///
+    /// # Errors
+    ///
+    /// If there is none and the one channel that it names [has ended](Error::is_ended).
+    pub fn peek(&mut self, filter: Filter) -> Result<Option<Envelope>, Error> {
+        self.own_filter(filter)?;
+        let reply = self.ask(Input::Peek { filter: filter.inner }, Bytes::None)?;
+        Ok(if let Reply::Found(inner) = reply {
+            Some(Envelope { inner, owner: self.tag })
+        } else {
+            None
+        })
+    }
+
+    /// Like [`peek`](Self::peek), but sets the message aside while you find a buffer for it.
+    pub fn claim(&mut self, filter: Filter) -> Result<Option<Claim>, Error> {
+        self.own_filter(filter)?;
+        let reply = self.ask(Input::Claim { filter: filter.inner }, Bytes::None)?;
+        Ok(if let Reply::Claimed(inner) = reply {
+            Some(Claim { inner, owner: self.tag })
+        } else {
+            None
+        })
+    }
+
+    /// [Receives](Self::receive_message) a claimed message. A cancel gives up the claim too.
+    ///
+    /// # Errors
+    ///
+    /// If the payload is shared or opaque, or the claim has been used.
+    pub fn receive_claimed(
+        &mut self,
+        claim: Claim,
+        payload: impl Into<Payload>,
+        context: u64,
+    ) -> Begun {
+        let payload = payload.into();
+        match self.own(claim.owner).map_err(Error::from).and_then(|()| payload.room()) {
+            Ok(capacity) => self.begin(payload, context, Use::Receive, |key| {
+                Input::ReceiveClaimed { claim: claim.inner, key, capacity }
+            }),
+            Err(error) => Err(Refused::new(error, payload)),
+        }
+    }
+
+    /// Puts a claimed message back in its place.
+    ///
+    /// # Errors
+    ///
+    /// If the claim has been used.
+    pub fn unclaim(&mut self, claim: Claim) -> Result<(), Error> {
+        self.own(claim.owner)?;
+        self.ask(Input::Unclaim { claim: claim.inner }, Bytes::None)?;
+        Ok(())
+    }
+
+    /// Puts a copy of a received message back in its place, for a layer that took it on behalf of
+    /// someone who has since lost interest.
+    ///
+    /// # Errors
+    ///
+    /// If `payload` is not as long as the message, or the channel has been removed.
+    pub fn restore(&mut self, envelope: Envelope, payload: &Payload) -> Result<(), Error> {
+        self.own(envelope.owner)?;
+        part_lengths(payload)?;
+        if payload.len() != envelope.len() {
+            return Err(Error::out_of_bounds(envelope.len(), payload.len()));
+        }
+        self.ask(Input::Restore { envelope: envelope.inner, key: None }, Bytes::Payload(payload))?;
+        Ok(())
+    }
+}
+
+fn part_lengths(payload: &Payload) -> Result<SmallVec<[u32; 16]>, Error> {
+    if let Payload::Registered(buffers) = payload {
+        buffers.copyable(false)?;
+    }
+    let (length, mut parts) = (payload.len() as u64, SmallVec::new());
+    if length > u64::from(u32::MAX) {
+        return Err(Refusal::MessageTooLong { length, limit: u32::MAX }.into());
+    }
+    payload.parts(false, |part| parts.push(part.len() as u32));
+    Ok(parts)
+}

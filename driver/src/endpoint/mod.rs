@@ -1,0 +1,269 @@
+//! The engine, a backend and memory, behind a safe API.
+//!
+//! Nothing here decides anything. Calls become inputs (`connections`, `operations`), actions go to
+//! whoever can run them (`execute`), what comes back is fed in (`turn`), and events get their
+//! buffers on the way out (`deliver`).
+
+mod connections;
+mod custody;
+mod deliver;
+mod domains;
+mod execute;
+mod observe;
+mod operations;
+#[cfg(feature = "trace")]
+mod record;
+mod side;
+mod stop;
+mod turn;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::task::Waker;
+use std::{fmt, io};
+
+use verbatim_core::failure::Call;
+use verbatim_core::id::DeviceId;
+use verbatim_core::work::Completion;
+use verbatim_core::{Input, Refusal, Reply};
+
+use self::custody::Custody;
+use self::side::Side;
+use crate::backend::{Backend, Host};
+use crate::channel::Store;
+use crate::error::failure;
+use crate::handle::Tag;
+use crate::journal::Journaled;
+use crate::mailbox::Mailbox;
+use crate::poller::Poller;
+use crate::tcp::TcpCarrier;
+use crate::throttle::Throttle;
+use crate::{Counters, Domain, EndpointConfig, Error, Event, Instant};
+
+/// Connections and listeners on one backend, for one thread's loop.
+///
+/// Register it with mio as readable, and whenever its token is ready call
+/// [`poll_event`](Self::poll_event) until that returns `None`. Deadlines and calls from elsewhere
+/// in your loop make it ready by themselves, so the loop needs no timeout. Without mio, use
+/// [`wait`](Self::wait), or spin on [`poll_busy`](Self::poll_busy).
+///
+/// Events are queued, so a connection can have ended before you hear of it. A call that needs a
+/// live connection then fails with an error that [`is_ended`](Error::is_ended).
+///
+/// Dropping it destroys what it can without waiting, and leaks the buffers that a device might
+/// still use. To leak nothing, [`close_all`](Self::close_all) and poll until [`is_idle`](Self::is_idle).
+pub struct Endpoint<B: Backend> {
+    pub(crate) tag: Tag,
+    process: u32,
+    pub(crate) engine: Journaled,
+    backend: B,
+    host: Arc<dyn Host>,
+    /// Neither exists on virtual time.
+    poller: Option<Poller>,
+    tcp: Option<TcpCarrier>,
+    pub(crate) mailbox: Arc<Mailbox>,
+    custody: Custody,
+    pub(crate) channels: Store,
+    /// By the connection's slot.
+    sides: Vec<Side>,
+    shared_domains: BTreeMap<DeviceId, Domain>,
+    /// Events that do not come from the engine.
+    own_events: VecDeque<Event>,
+    completions: Box<[Completion]>,
+    /// The last poll found nothing, so the user may be waiting for a wake-up.
+    asleep: bool,
+    turns_awake: u32,
+    /// `poll_busy` has been called since the endpoint last tried to sleep.
+    spun: bool,
+    spin: std::time::Duration,
+    descriptors_due: Instant,
+    backend_due: Option<Instant>,
+    totals: Counters,
+    throttle: Throttle,
+}
+
+impl<B: Backend> Endpoint<B> {
+    /// An endpoint with the default limits.
+    ///
+    /// # Errors
+    ///
+    /// If the process is out of descriptors.
+    pub fn new(backend: B) -> Result<Self, Error> {
+        Self::with_config(backend, EndpointConfig::new())
+    }
+
+    /// An endpoint with these limits.
+    ///
+    /// # Errors
+    ///
+    /// As for [`new`](Self::new).
+    pub fn with_config(mut backend: B, config: EndpointConfig) -> Result<Self, Error> {
+        let (poller, tcp) = Self::attach(&mut backend).map_err(|e| failure(Call::Poller, &e))?;
+        let waker = poller.as_ref().map_or_else(|| Waker::noop().clone(), Poller::waker);
+        Ok(Self {
+            tag: Tag::fresh(),
+            process: std::process::id(),
+            engine: Journaled::new(config, backend.seed()),
+            host: backend.host(),
+            backend,
+            poller,
+            tcp,
+            mailbox: Arc::new(Mailbox::new(waker)),
+            custody: Custody::default(),
+            channels: Store::default(),
+            sides: Vec::new(),
+            shared_domains: BTreeMap::new(),
+            own_events: VecDeque::new(),
+            completions: vec![Completion::default(); turn::COMPLETIONS_PER_TURN].into(),
+            asleep: true,
+            turns_awake: 0,
+            spun: false,
+            spin: std::time::Duration::ZERO,
+            descriptors_due: Instant::ZERO,
+            backend_due: None,
+            totals: Counters::default(),
+            throttle: Throttle::default(),
+        })
+    }
+
+    fn attach(backend: &mut B) -> io::Result<(Option<Poller>, Option<TcpCarrier>)> {
+        if backend.has_virtual_time() {
+            return Ok((None, None));
+        }
+        let poller = Poller::new()?;
+        backend.attach(poller.registry()?, poller.waker())?;
+        let tcp = (!backend.has_carrier()).then(|| poller.registry().map(TcpCarrier::new));
+        Ok((Some(poller), tcp.transpose()?))
+    }
+
+    /// The backend. It is lent only to be read, since the endpoint relies on what it has been told.
+    pub const fn backend(&self) -> &B {
+        &self.backend
+    }
+
+    /// The time on the backend's clock. Code that uses this one runs on virtual time too.
+    pub fn now(&self) -> Instant {
+        self.backend.now()
+    }
+
+    /// Has [`Event::Timer`] with this key come at `at`, in place of any earlier plan for the key.
+    pub fn set_timer(&mut self, key: u64, at: Instant) {
+        self.tell(Input::SetTimer { key, at: Some(at) });
+    }
+
+    /// Clears a timer that has not fired. An event that is already queued still comes.
+    pub fn clear_timer(&mut self, key: u64) {
+        self.tell(Input::SetTimer { key, at: None });
+    }
+
+    /// Gives the engine one of the user's calls, and starts the actions that follow from it.
+    fn call<T>(
+        &mut self,
+        input: Input<'_>,
+        read: impl FnOnce(Reply<'_>) -> T,
+    ) -> Result<T, Refusal> {
+        self.tick(self.backend.now());
+        self.remember_call(&input);
+        let result = self.engine.handle(input).map(read);
+        self.execute_actions();
+        self.rouse();
+        result
+    }
+
+    /// The same for a call that is never refused, or whose refusal means that it is too late.
+    fn tell(&mut self, input: Input<'_>) {
+        let _ = self.call(input, |_| ());
+    }
+
+    /// Gives the engine something that happened.
+    #[inline]
+    fn feed(&mut self, input: Input<'_>) {
+        // Only a user's call can be refused.
+        let _ = self.engine.handle(input);
+    }
+
+    #[inline]
+    pub(crate) fn tick(&mut self, now: Instant) {
+        if now > self.engine.now() || self.engine.next_deadline().is_some_and(|at| at <= now) {
+            self.feed(Input::Tick { now });
+        }
+    }
+
+    /// Sees to it that a call made outside the user's polling is followed by a poll.
+    #[inline]
+    pub(crate) fn rouse(&mut self) {
+        if self.asleep {
+            self.wake_up();
+        }
+    }
+
+    /// The same after a call that may have left nothing to do, such as one that would block.
+    #[inline(always)]
+    pub(crate) fn rouse_if_due(&mut self) {
+        if self.asleep && self.engine.wake() == crate::Wake::Now {
+            self.wake_up();
+        }
+    }
+
+    #[cold]
+    fn wake_up(&mut self) {
+        self.asleep = false;
+        self.descriptors_due = Instant::ZERO;
+        self.mailbox.wake();
+    }
+
+    #[inline]
+    pub(crate) fn own(&self, tag: Tag) -> Result<(), Refusal> {
+        if tag == self.tag { Ok(()) } else { Err(Refusal::StaleHandle) }
+    }
+
+    pub(crate) fn descriptor(&self) -> io::Result<std::os::fd::RawFd> {
+        let message = "an endpoint on virtual time has no descriptor: its simulation polls it";
+        (self.poller.as_ref().map(Poller::descriptor))
+            .ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, message))
+    }
+}
+
+/// It is only ever readable, whatever interest is given.
+impl<B: Backend> mio::event::Source for Endpoint<B> {
+    fn register(
+        &mut self,
+        registry: &mio::Registry,
+        token: mio::Token,
+        _: mio::Interest,
+    ) -> io::Result<()> {
+        mio::unix::SourceFd(&self.descriptor()?).register(
+            registry,
+            token,
+            mio::Interest::READABLE,
+        )?;
+        self.wake_up();
+        Ok(())
+    }
+
+    fn reregister(
+        &mut self,
+        registry: &mio::Registry,
+        token: mio::Token,
+        _: mio::Interest,
+    ) -> io::Result<()> {
+        mio::unix::SourceFd(&self.descriptor()?).reregister(
+            registry,
+            token,
+            mio::Interest::READABLE,
+        )
+    }
+
+    fn deregister(&mut self, registry: &mio::Registry) -> io::Result<()> {
+        mio::unix::SourceFd(&self.descriptor()?).deregister(registry)
+    }
+}
+
+impl<B: Backend> fmt::Debug for Endpoint<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint")
+            .field("connections", &self.engine.connections().count())
+            .field("listeners", &self.engine.listeners().count())
+            .finish_non_exhaustive()
+    }
+}

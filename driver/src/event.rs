@@ -1,0 +1,162 @@
+//! What an endpoint tells its user.
+
+use std::net::SocketAddr;
+
+use crate::channel::{Envelope, Fate, Fates, Payload, ReceiveError, RemoteHandle};
+use crate::{
+    Allocation, Buffer, Buffers, Cause, Connection, Descriptor, Domain, Exposure, Incoming,
+    Instant, Interruption, Listener, Opcode, Refused, RemoteMemory, Resources, Transfer, WorkError,
+};
+
+/// Something that has happened. `context` is the value that was given with the call.
+///
+/// An attempt's events are `Setup`, `Ready`, `Ended` and `Released`, in that order. The first two
+/// come only if it gets that far, and the last two always, once.
+#[derive(Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Event {
+    /// The queue pair exists and the peer cannot send yet. Post receives, with buffers from
+    /// `domain`, and then [`proceed`](crate::Endpoint::proceed).
+    #[non_exhaustive]
+    Setup { connection: Connection, domain: Domain },
+    /// A bare out-of-band connection's descriptor, for you to carry to the peer.
+    #[non_exhaustive]
+    Descriptor { connection: Connection, descriptor: Descriptor },
+    /// The peer can receive.
+    #[non_exhaustive]
+    Ready { connection: Connection },
+    /// An operation's one final event, with its buffers unless they are [leaked](WorkError::Leaked).
+    ///
+    /// After a receive or read, a buffer's length is what arrived in it.
+    #[non_exhaustive]
+    Completed {
+        connection: Connection,
+        context: u64,
+        opcode: Opcode,
+        result: Result<Transfer, WorkError>,
+        buffers: Buffers,
+    },
+    /// An operation that the device holds was cancelled or is late. Its final event is still due.
+    #[non_exhaustive]
+    Interrupted { connection: Connection, context: u64, reason: Interruption },
+    /// A queue or channel that refused an operation has room again.
+    #[non_exhaustive]
+    Writable { connection: Connection },
+    /// A buffer is now open to the peer at `remote`.
+    #[non_exhaustive]
+    Exposed { connection: Connection, context: u64, exposure: Exposure, remote: RemoteMemory },
+    /// An exposure's one final event, with its buffer unless that is [leaked](WorkError::Leaked).
+    #[non_exhaustive]
+    Revoked {
+        connection: Connection,
+        context: u64,
+        result: Result<(), WorkError>,
+        buffers: Buffers,
+    },
+    /// The attempt is over. Final events of its operations may follow, successes among them.
+    ///
+    /// `setup_reached` says whether you were given its `Setup`, and `retrying` whether another
+    /// attempt is planned.
+    #[non_exhaustive]
+    Ended { connection: Connection, cause: Cause, setup_reached: bool, retrying: bool },
+    /// The attempt holds nothing more, but for what it `leaked`. With `retry_at`, the next starts
+    /// then. Otherwise [`start`](crate::Endpoint::start) another, or
+    /// [`remove`](crate::Endpoint::remove) the connection.
+    #[non_exhaustive]
+    Released { connection: Connection, leaked: Box<Resources>, retry_at: Option<Instant> },
+    /// The listener is bound to `address`, and takes requests.
+    #[non_exhaustive]
+    Listening { listener: Listener, address: SocketAddr },
+    /// A peer asks to connect.
+    Incoming(Incoming),
+    /// The listener turned a peer away by itself.
+    #[non_exhaustive]
+    Refused { listener: Listener, peer: SocketAddr, cause: Box<Cause> },
+    /// The listener's last event. `leaked` says that something of it could not be released.
+    #[non_exhaustive]
+    ListenerClosed { listener: Listener, cause: Cause, leaked: bool },
+    /// The result of [`Endpoint::register`](crate::Endpoint::register).
+    #[non_exhaustive]
+    Registered { context: u64, result: Result<Buffer, Box<Refused<Allocation>>> },
+    /// Your timer with this key is due.
+    #[non_exhaustive]
+    Timer { key: u64 },
+    /// The one final event of [`send_message`](crate::Endpoint::send_message). If a device may
+    /// still read the payload, that is `leaked` and an empty one comes in its place.
+    #[non_exhaustive]
+    Sent { connection: Connection, context: u64, fate: Fate, payload: Payload, leaked: bool },
+    /// The one final event of a receive on channels. The payload holds the message, or nothing
+    /// after an error. `leaked` is as for `Sent`.
+    #[non_exhaustive]
+    Received {
+        context: u64,
+        result: Result<Envelope, ReceiveError>,
+        payload: Payload,
+        leaked: bool,
+    },
+    /// A message that no receive has taken waits on this channel. This is not said again until a
+    /// [`peek`](crate::Endpoint::peek) or claim, on it or on the whole endpoint, has found nothing.
+    #[non_exhaustive]
+    Waiting { connection: Connection },
+    /// A channel's stream has bytes, or has ended. This is not said again until a read has been
+    /// short or would block.
+    #[non_exhaustive]
+    Readable { connection: Connection },
+    /// After `Ended`, if the attempt took any small messages: what became of them, by the numbers
+    /// that [`send_copy`](crate::Endpoint::send_copy) gave.
+    #[non_exhaustive]
+    Accounted { connection: Connection, fates: Fates },
+    /// The peer of a channel may now use `handle`.
+    #[non_exhaustive]
+    Granted { connection: Connection, context: u64, handle: RemoteHandle },
+    /// A grant's one final event, with its buffer unless that is [leaked](WorkError::Leaked). It is
+    /// `Ok` if the peer released it, and so had finished with it.
+    #[non_exhaustive]
+    Returned {
+        connection: Connection,
+        context: u64,
+        result: Result<(), WorkError>,
+        buffers: Buffers,
+    },
+    /// The one final event of a read or write of granted memory, with its buffers unless they are
+    /// [leaked](WorkError::Leaked).
+    #[non_exhaustive]
+    Transferred {
+        connection: Connection,
+        context: u64,
+        result: Result<(), WorkError>,
+        buffers: Buffers,
+    },
+}
+
+impl Event {
+    /// The connection that it is about, if any.
+    pub const fn connection(&self) -> Option<Connection> {
+        match self {
+            Self::Setup { connection, .. }
+            | Self::Descriptor { connection, .. }
+            | Self::Ready { connection }
+            | Self::Completed { connection, .. }
+            | Self::Interrupted { connection, .. }
+            | Self::Writable { connection }
+            | Self::Exposed { connection, .. }
+            | Self::Revoked { connection, .. }
+            | Self::Ended { connection, .. }
+            | Self::Released { connection, .. }
+            | Self::Sent { connection, .. }
+            | Self::Waiting { connection }
+            | Self::Readable { connection }
+            | Self::Accounted { connection, .. }
+            | Self::Granted { connection, .. }
+            | Self::Returned { connection, .. }
+            | Self::Transferred { connection, .. } => Some(*connection),
+            Self::Received {
+                result:
+                    Ok(envelope) | Err(ReceiveError::Truncated(envelope) | ReceiveError::Lost(envelope)),
+                ..
+            } => Some(envelope.connection()),
+            _ => None,
+        }
+    }
+}

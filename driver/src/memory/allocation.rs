@@ -1,0 +1,117 @@
+//! Memory that is not registered.
+
+use std::any::Any;
+use std::fmt;
+use std::ptr::NonNull;
+
+use memmap2::{MmapOptions, MmapRaw};
+use verbatim_core::failure::Call;
+
+use crate::Error;
+use crate::error::failure;
+
+/// Initialised memory that can be [registered](crate::Domain::register).
+pub struct Allocation {
+    memory: NonNull<[u8]>,
+    owner: Owner,
+}
+
+enum Owner {
+    Pages(#[expect(dead_code, reason = "it unmaps on drop")] MmapRaw),
+    /// Of a `Vec` that was taken apart, so that no reference to its bytes exists.
+    Heap {
+        capacity: usize,
+    },
+    Foreign(#[expect(dead_code, reason = "it frees on drop")] Box<dyn Any + Send + Sync>),
+}
+
+// SAFETY: it owns its bytes, and has no method that reaches them through `&self`.
+unsafe impl Send for Allocation {}
+// SAFETY: as above.
+unsafe impl Sync for Allocation {}
+
+impl Allocation {
+    /// `length` zeros on whole pages of their own, which a forked child's heap cannot share.
+    ///
+    /// # Errors
+    ///
+    /// If `length` is zero, or the system has no such memory.
+    pub fn zeroed(length: usize) -> Result<Self, Error> {
+        if length == 0 || isize::try_from(length).is_err() {
+            return Err(Error::BadSize);
+        }
+        let pages = MmapOptions::new().len(length).map_anon();
+        let pages = MmapRaw::from(pages.map_err(|error| failure(Call::Mmap, &error))?);
+        let start = NonNull::new(pages.as_mut_ptr()).ok_or(Error::BadSize)?;
+        Ok(Self {
+            memory: NonNull::slice_from_raw_parts(start, length),
+            owner: Owner::Pages(pages),
+        })
+    }
+
+    pub(super) fn foreign(memory: NonNull<[u8]>, owner: Box<dyn Any + Send + Sync>) -> Self {
+        Self { memory, owner: Owner::Foreign(owner) }
+    }
+
+    /// Its length in bytes.
+    pub const fn len(&self) -> usize {
+        self.memory.len()
+    }
+
+    /// Whether it has no bytes, and so cannot be registered.
+    pub const fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The `Vec` that it was made from.
+    ///
+    /// # Errors
+    ///
+    /// Gives itself back if it was not made from one.
+    pub fn into_vec(self) -> Result<Vec<u8>, Self> {
+        let Owner::Heap { capacity } = self.owner else { return Err(self) };
+        let memory = std::mem::ManuallyDrop::new(self).memory;
+        // SAFETY: these are the parts that `from` took, and `drop` will not use them.
+        Ok(unsafe { Vec::from_raw_parts(memory.as_ptr().cast(), memory.len(), capacity) })
+    }
+
+    pub(crate) const fn memory(&self) -> NonNull<[u8]> {
+        self.memory
+    }
+
+    /// Whether the bytes are the user's own, and so are a new buffer's contents.
+    pub(super) const fn has_contents(&self) -> bool {
+        !matches!(self.owner, Owner::Pages(_))
+    }
+}
+
+/// Takes its elements without a copy. Spare capacity is not registered.
+impl From<Vec<u8>> for Allocation {
+    fn from(bytes: Vec<u8>) -> Self {
+        let mut bytes = std::mem::ManuallyDrop::new(bytes);
+        let start = NonNull::new(bytes.as_mut_ptr()).unwrap_or(NonNull::dangling());
+        let memory = NonNull::slice_from_raw_parts(start, bytes.len());
+        Self { memory, owner: Owner::Heap { capacity: bytes.capacity() } }
+    }
+}
+
+impl From<Box<[u8]>> for Allocation {
+    fn from(bytes: Box<[u8]>) -> Self {
+        bytes.into_vec().into()
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        if let Owner::Heap { capacity } = self.owner {
+            // SAFETY: these are the parts that `from` took.
+            drop(unsafe { Vec::from_raw_parts(self.memory.as_ptr().cast::<u8>(), 0, capacity) });
+        }
+    }
+}
+
+impl fmt::Debug for Allocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Allocation").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,229 @@
+//! A protection domain: the source of all registered memory.
+
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex, Weak};
+use std::{fmt, mem};
+
+use verbatim_core::action::Registration;
+use verbatim_core::failure::{Errno, Failure};
+use verbatim_core::id::{DeviceId, DomainId};
+
+use super::region::Region;
+use crate::backend::Host;
+use crate::{
+    Access, Allocation, Buffer, Error, ExposedRegion, OpaqueBuffer, Pool, Protection, Refused, lock,
+};
+
+/// A protection domain on one device. A connection can use only memory of its own domain.
+///
+/// Peers whose connections share a domain can use each other's keys. Give a peer that you do not
+/// trust [`Protection::Private`].
+///
+/// Clones are the same domain, and work on any thread. It is freed with its last clone, buffer and
+/// connection. Registering pins every page on the caller's thread, so for much memory use another
+/// thread or [`Endpoint::register`](crate::Endpoint::register).
+#[derive(Clone)]
+pub struct Domain(Arc<Inner>);
+
+struct Inner {
+    host: Arc<dyn Host>,
+    device: DeviceId,
+    id: DomainId,
+    released: bool,
+}
+
+/// The domains that a `Config` may name. A config is plain data, so it cannot hold one itself.
+static NAMED: Mutex<Vec<Weak<Inner>>> = Mutex::new(Vec::new());
+
+impl Domain {
+    pub(crate) fn new(host: &Arc<dyn Host>, device: DeviceId) -> Result<Self, Failure> {
+        let (id, host) = (host.allocate_domain(device)?, Arc::clone(host));
+        Ok(Self(Arc::new(Inner { host, device, id, released: false })))
+    }
+
+    /// Its device.
+    pub fn device(&self) -> DeviceId {
+        self.0.device
+    }
+
+    /// What to give [`Config::protection`](crate::Config::protection) for a connection to use this
+    /// domain. Keep the domain until the connection is opened.
+    pub fn protection(&self) -> Protection {
+        let (mut named, this) = (lock(&NAMED), Arc::downgrade(&self.0));
+        named.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&this));
+        named.push(this);
+        Protection::Given { device: self.0.device, domain: self.0.id }
+    }
+
+    pub(crate) fn named(host: &dyn Host, id: DomainId) -> Option<Self> {
+        let live: Vec<Self> = lock(&NAMED).iter().filter_map(Weak::upgrade).map(Self).collect();
+        live.into_iter().find(|domain| domain.id() == id && domain.is_of(host))
+    }
+
+    /// Registers `count` buffers of `size` bytes each, as one region.
+    ///
+    /// # Errors
+    ///
+    /// If either is zero, or the memory cannot be had or pinned.
+    pub fn pool(&self, size: usize, count: usize) -> Result<Pool, Error> {
+        Ok(self.allocate(size.checked_mul(count).ok_or(Error::BadSize)?)?.into_pool(size)?)
+    }
+
+    /// Registers one empty buffer with room for `capacity` bytes.
+    ///
+    /// # Errors
+    ///
+    /// As for [`pool`](Self::pool).
+    pub fn allocate(&self, capacity: usize) -> Result<Buffer, Error> {
+        Ok(self.register(Allocation::zeroed(capacity)?)?)
+    }
+
+    /// Registers memory that you hand over, such as a `Vec<u8>`, whose bytes the buffer then holds.
+    ///
+    /// # Errors
+    ///
+    /// If it is empty or cannot be pinned. The memory comes back.
+    pub fn register(&self, memory: impl Into<Allocation>) -> Result<Buffer, Refused<Allocation>> {
+        self.pin(memory.into(), Access::Local).map(Buffer::whole)
+    }
+
+    /// Registers memory that is not this library's to manage, and that the CPU need not be able to
+    /// read. `owner` is dropped once no device can reach the memory, or never if that is not sure.
+    ///
+    /// # Safety
+    ///
+    /// The memory must stay valid for a device to read and write until `owner` is dropped. While
+    /// an operation or exposure has part of it, nothing else may write that part, nor read it if
+    /// the device may write.
+    ///
+    /// # Errors
+    ///
+    /// If it is empty or cannot be pinned.
+    pub unsafe fn register_opaque(
+        &self,
+        memory: NonNull<[u8]>,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<OpaqueBuffer, Error> {
+        let region = self.pin(Allocation::foreign(memory, Box::new(owner)), Access::Local)?;
+        Ok(OpaqueBuffer::whole(region))
+    }
+
+    /// Registers `length` zeros that stay open to every peer of this domain.
+    ///
+    /// # Errors
+    ///
+    /// As for [`pool`](Self::pool).
+    pub fn expose(&self, length: usize, access: Access) -> Result<ExposedRegion, Error> {
+        Ok(ExposedRegion::new(self.pin(Allocation::zeroed(length)?, access)?))
+    }
+
+    fn pin(&self, memory: Allocation, access: Access) -> Result<Region, Refused<Allocation>> {
+        if memory.is_empty() {
+            return Err(Refused::new(Error::BadSize, memory));
+        }
+        // SAFETY: the domain is live, and the region keeps the memory until it is deregistered.
+        let result = unsafe { self.0.host.register(self.0.id, memory.memory(), access) };
+        self.region_from(memory, result)
+    }
+
+    /// Takes the result of registering `memory` for local access in this domain.
+    pub(crate) fn buffer_from(
+        &self,
+        memory: Allocation,
+        result: Result<Registration, Failure>,
+    ) -> Result<Buffer, Refused<Allocation>> {
+        self.region_from(memory, result).map(Buffer::whole)
+    }
+
+    fn region_from(
+        &self,
+        memory: Allocation,
+        result: Result<Registration, Failure>,
+    ) -> Result<Region, Refused<Allocation>> {
+        match result {
+            Ok(registration) => Ok(Region::new(self.clone(), memory, registration)),
+            Err(failure) => {
+                let (length, limit) = (memory.len() as u64, self.0.host.locked_memory_limit());
+                Err(Refused::new(Error::Registration { length, failure, limit }, memory))
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Host::deregister`].
+    pub(super) unsafe fn deregister(&self, registration: &Registration) -> Result<(), Failure> {
+        // SAFETY: the caller's promise.
+        self.0.forgive(unsafe { self.0.host.deregister(registration.region) })
+    }
+
+    pub(crate) fn id(&self) -> DomainId {
+        self.0.id
+    }
+
+    pub(crate) fn is_of(&self, host: &dyn Host) -> bool {
+        self.0.host.identity() == host.identity()
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.0.host.has_lost(self.0.device)
+    }
+
+    /// Whether the object that `failure` refused to release is gone all the same.
+    pub(crate) fn is_gone_despite(&self, failure: Failure) -> bool {
+        self.0.forgive(Err(failure)).is_ok()
+    }
+
+    /// Drops this clone, and says how freeing the domain went if it was the last.
+    pub(crate) fn release(self) -> Result<(), Failure> {
+        Arc::into_inner(self.0).map_or(Ok(()), |mut inner| inner.release())
+    }
+
+    /// Keeps the domain for ever, because something in it could not be destroyed.
+    pub(crate) fn leak(self) {
+        mem::forget(self);
+    }
+}
+
+impl Inner {
+    /// The kernel has already destroyed all that belonged to a revoked device.
+    fn forgive(&self, result: Result<(), Failure>) -> Result<(), Failure> {
+        match result {
+            Err(failure) if failure.errno == Errno::EIO && self.host.has_lost(self.device) => {
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    fn release(&mut self) -> Result<(), Failure> {
+        if mem::replace(&mut self.released, true) {
+            return Ok(());
+        }
+        // SAFETY: every region and queue pair holds a clone, so none is left.
+        self.forgive(unsafe { self.host.release_domain(self.id) })
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        if let Err(failure) = self.release() {
+            tracing::warn!(%failure, "leaked a protection domain");
+        }
+    }
+}
+
+impl PartialEq for Domain {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Domain {}
+
+impl fmt::Debug for Domain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Domain").field("device", &self.0.device).field("id", &self.0.id).finish()
+    }
+}

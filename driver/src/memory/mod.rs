@@ -1,0 +1,27 @@
+//! Registered memory, and who may touch it.
+//!
+//! A `Region` is one registration. A `Range` is a claim on part of one, and the region lives until
+//! the last claim is gone. The public types are ranges with rules: a [`Buffer`] has its bytes to
+//! itself, a [`SharedBuffer`] shares them and never writes, and an [`OpaqueBuffer`] never looks.
+//!
+//! Posting moves a range into the endpoint, so while a device may use it nobody else has it.
+
+mod allocation;
+mod buffer;
+mod buffers;
+mod domain;
+mod exposed;
+mod opaque;
+mod pool;
+mod region;
+mod shared;
+
+pub use allocation::Allocation;
+pub use buffer::Buffer;
+pub use buffers::Buffers;
+pub(crate) use buffers::Gathered;
+pub use domain::Domain;
+pub use exposed::{ExposedMemory, ExposedRegion};
+pub use opaque::OpaqueBuffer;
+pub use pool::Pool;
+pub use shared::SharedBuffer;

@@ -1,0 +1,186 @@
+//! One registration, and claims on its parts.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use verbatim_core::action::Registration;
+use verbatim_core::failure::Failure;
+use verbatim_core::work::Segment;
+
+use crate::{Allocation, Domain, Error, lock};
+
+#[derive(Debug)]
+pub(super) struct Region {
+    pub(super) domain: Domain,
+    pub(super) registration: Registration,
+    /// Empty once it is deregistered.
+    memory: Allocation,
+    /// In a pool: how many ranges lie in each slot, and which slots have none.
+    claims: Box<[AtomicUsize]>,
+    free: Mutex<Vec<u32>>,
+}
+
+impl Region {
+    pub(super) fn new(domain: Domain, memory: Allocation, registration: Registration) -> Self {
+        Self { domain, registration, memory, claims: Box::default(), free: Mutex::default() }
+    }
+
+    #[inline]
+    pub(super) const fn memory(&self) -> NonNull<[u8]> {
+        self.memory.memory()
+    }
+
+    pub(super) const fn has_contents(&self) -> bool {
+        self.memory.has_contents()
+    }
+
+    pub(super) fn divide(&mut self, slots: u32) {
+        self.claims = (0..slots).map(|_| AtomicUsize::new(0)).collect();
+        self.free = Mutex::new((0..slots).rev().collect());
+    }
+
+    pub(super) fn slots(&self) -> usize {
+        self.claims.len()
+    }
+
+    pub(super) fn free_slots(&self) -> usize {
+        lock(&self.free).len()
+    }
+
+    /// Gives the memory back, or leaks it and the domain if the device might still reach it.
+    pub(super) fn deregister(&mut self) -> Result<Allocation, Failure> {
+        let memory = std::mem::replace(&mut self.memory, Vec::new().into());
+        if memory.is_empty() {
+            return Ok(memory);
+        }
+        // SAFETY: a posted request holds a range, and `&mut self` shows that there is none.
+        match unsafe { self.domain.deregister(&self.registration) } {
+            Ok(()) => Ok(memory),
+            Err(failure) => {
+                std::mem::forget(memory);
+                self.domain.clone().leak();
+                Err(failure)
+            }
+        }
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        let length = self.memory.len();
+        if let Err(failure) = self.deregister() {
+            tracing::warn!(%failure, length, "leaked registered memory");
+        }
+    }
+}
+
+/// A claim on `length` bytes at `offset`, which always lie inside the region and inside one slot.
+#[derive(Debug)]
+pub(crate) struct Range {
+    region: Arc<Region>,
+    offset: usize,
+    length: usize,
+    slot: u32,
+}
+
+impl Range {
+    pub(super) fn whole(region: Region) -> Self {
+        Self { length: region.memory.len(), region: Arc::new(region), offset: 0, slot: 0 }
+    }
+
+    /// A free slot of a region that was divided into slots of `size` bytes.
+    pub(super) fn claim(region: &Arc<Region>, size: usize) -> Option<Self> {
+        let slot = lock(&region.free).pop()?;
+        region.claims[slot as usize].store(1, Ordering::Relaxed);
+        Some(Self { region: Arc::clone(region), offset: slot as usize * size, length: size, slot })
+    }
+
+    #[inline]
+    pub(crate) const fn len(&self) -> usize {
+        self.length
+    }
+
+    #[inline]
+    pub(crate) fn domain(&self) -> &Domain {
+        &self.region.domain
+    }
+
+    /// Its first `length` bytes, or all if it has fewer.
+    #[inline]
+    pub(crate) fn memory(&self, length: usize) -> NonNull<[u8]> {
+        // SAFETY: the offset lies inside the region.
+        let start = unsafe { self.region.memory().cast::<u8>().add(self.offset) };
+        NonNull::slice_from_raw_parts(start, length.min(self.length))
+    }
+
+    /// The same, as a device names them. A segment cannot be 4 GiB or more, and then has fewer.
+    #[inline]
+    pub(crate) fn segment(&self, length: usize) -> Segment {
+        let Registration { address, local_key: key, .. } = self.region.registration;
+        let length = u32::try_from(length.min(self.length)).unwrap_or(u32::MAX);
+        Segment { address: address.wrapping_add(self.offset as u64), length, key }
+    }
+
+    /// A second claim on `length` of its bytes from `start`. The caller sees to it that claims
+    /// which overlap are never written through.
+    pub(super) fn alias(&self, start: usize, length: usize) -> Result<Self, Error> {
+        let end = start.saturating_add(length);
+        if end > self.length {
+            return Err(Error::out_of_bounds(end, self.length));
+        }
+        let mut alias = self.clone();
+        (alias.offset, alias.length) = (self.offset + start, length);
+        Ok(alias)
+    }
+
+    pub(super) fn split_off(&mut self, at: usize) -> Result<Self, Error> {
+        let tail = self.alias(at, self.length.saturating_sub(at))?;
+        self.length = at;
+        Ok(tail)
+    }
+
+    pub(super) fn shorten(&mut self, length: usize) {
+        self.length = self.length.min(length);
+    }
+
+    /// Takes in `next` if it starts where this one ends.
+    pub(super) fn join(&mut self, next: &Self) -> bool {
+        let adjacent = Arc::ptr_eq(&self.region, &next.region)
+            && (self.slot, self.offset + self.length) == (next.slot, next.offset);
+        if adjacent {
+            self.length += next.length;
+        }
+        adjacent
+    }
+
+    /// The region, if this is the only claim on it and it is no pool.
+    pub(super) fn sole_region(&mut self) -> Option<&mut Region> {
+        Arc::get_mut(&mut self.region).filter(|region| region.claims.is_empty())
+    }
+
+    /// Gives up the claim, which must not be on a slot.
+    pub(super) fn into_region(mut self) -> Arc<Region> {
+        self.slot = u32::MAX;
+        Arc::clone(&self.region)
+    }
+}
+
+/// For types that never write: see [`Range::alias`].
+impl Clone for Range {
+    fn clone(&self) -> Self {
+        if let Some(claims) = self.region.claims.get(self.slot as usize) {
+            claims.fetch_add(1, Ordering::Relaxed);
+        }
+        Self { region: Arc::clone(&self.region), ..*self }
+    }
+}
+
+impl Drop for Range {
+    fn drop(&mut self) {
+        let claims = self.region.claims.get(self.slot as usize);
+        if claims.is_some_and(|claims| claims.fetch_sub(1, Ordering::AcqRel) == 1) {
+            lock(&self.region.free).push(self.slot);
+        }
+    }
+}

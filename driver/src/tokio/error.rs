@@ -1,0 +1,108 @@
+//! Why a future failed.
+
+use std::{fmt, io};
+
+use crate::channel::{Fate, ReceiveError};
+use crate::{Cause, WorkError};
+
+/// Why a future failed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The call was refused, and did nothing.
+    #[error(transparent)]
+    Refused(#[from] crate::Error),
+    /// The channel or listener has ended.
+    #[error("{0}: {remedy}", remedy = .0.remedy())]
+    Ended(Cause),
+    /// A receive brought no message.
+    #[error(transparent)]
+    Receive(ReceiveError),
+    /// A message was accepted, but is not known to be delivered.
+    #[error("the message was not acknowledged: {0}")]
+    Undelivered(Fate),
+    /// A grant, read or write did not succeed.
+    #[error(transparent)]
+    Work(WorkError),
+    /// Nothing polls the endpoint.
+    #[error("the endpoint's task is not running: use it in a tokio runtime, on real time")]
+    NoTask,
+}
+
+impl Error {
+    /// Whether the channel or listener is closing or has ended. [`Channel::closed`] says why.
+    ///
+    /// [`Channel::closed`]: super::Channel::closed
+    pub const fn is_ended(&self) -> bool {
+        match self {
+            Self::Refused(error) => error.is_ended(),
+            Self::Ended(_) | Self::Receive(ReceiveError::Closed | ReceiveError::Lost(_)) => true,
+            Self::Work(error) => {
+                matches!(error, WorkError::NotPosted | WorkError::Flushed | WorkError::Failed(_))
+            }
+            _ => false,
+        }
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error {
+            Error::Refused(error) => return error.into(),
+            Error::Ended(Cause::Rejected { .. }) => io::ErrorKind::ConnectionRefused,
+            Error::Ended(Cause::TimedOut { .. } | Cause::CloseTimedOut | Cause::Silent) => {
+                io::ErrorKind::TimedOut
+            }
+            Error::Receive(ReceiveError::Truncated(_)) => io::ErrorKind::InvalidData,
+            _ if error.is_ended() => io::ErrorKind::ConnectionReset,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// An error, with the memory that the call was given. That is empty if a device may still use it.
+#[derive(thiserror::Error)]
+#[error("{}", .0.0)]
+pub struct Failed<T>(Box<(Error, T)>);
+
+impl<T> Failed<T> {
+    pub(super) fn new(error: impl Into<Error>, value: T) -> Self {
+        Self(Box::new((error.into(), value)))
+    }
+
+    /// Why.
+    pub const fn error(&self) -> &Error {
+        &self.0.0
+    }
+
+    /// The memory.
+    pub fn into_inner(self) -> T {
+        self.0.1
+    }
+
+    /// Both.
+    pub fn into_parts(self) -> (Error, T) {
+        *self.0
+    }
+}
+
+impl<T> fmt::Debug for Failed<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Failed").field("error", self.error()).finish_non_exhaustive()
+    }
+}
+
+/// Drops the memory.
+impl<T> From<Failed<T>> for Error {
+    fn from(failed: Failed<T>) -> Self {
+        failed.into_parts().0
+    }
+}
+
+/// Drops the memory.
+impl<T> From<Failed<T>> for io::Error {
+    fn from(failed: Failed<T>) -> Self {
+        Error::from(failed).into()
+    }
+}

@@ -1,0 +1,65 @@
+//! [Channels](crate::channel) for tokio: futures over an endpoint that a task of its own polls.
+//!
+//! This layer decides nothing. Each future makes one call on the [`Endpoint`](crate::Endpoint)
+//! underneath, and waits for the event that answers it. Handles and futures are `Send`.
+//!
+//! ```
+//! use std::net::SocketAddr;
+//!
+//! use verbatim_rdma::Config;
+//! use verbatim_rdma::backend::Backend;
+//! use verbatim_rdma::channel::Filter;
+//! use verbatim_rdma::tokio::{Endpoint, Error};
+//!
+//! /// Sends a question with tag 1, and returns the answer with tag 2.
+//! async fn ask(backend: impl Backend + Send + 'static, to: SocketAddr) -> Result<Vec<u8>, Error> {
+//!     let channel = Endpoint::new(backend)?.connect(to, Config::new()).await?;
+//!     channel.send_copy(1, b"hello").await?;
+//!     let answer = channel.receive(Filter::tag(2), Vec::with_capacity(4096)).await?;
+//!     channel.finish().await?;
+//!     Ok(answer.payload.into_vec())
+//! }
+//! ```
+//!
+//! # Dropping a future
+//!
+//! That is always safe, since an operation owns its memory and the endpoint keeps it until the
+//! device has let go. It loses no message either, so `select!` and `timeout` need no care.
+//!
+//! | dropped before it is ready | what happens |
+//! |---|---|
+//! | `receive`, `peek` | nothing is consumed, even if the message had arrived |
+//! | `send_copy`, a stream's read or write | nothing is sent or consumed |
+//! | `send` | the message arrives whole or not at all; [`Sending::cancel`] says which |
+//! | `accept`, `request` | no request is consumed |
+//! | `connect` | the attempt is closed |
+//! | `grant`, a [`Grant`] | it is recalled |
+//! | `read`, `write` | any part of it may have happened |
+//! | `finish`, `close` | the close goes on, if it was polled once |
+
+mod channel;
+mod endpoint;
+mod error;
+mod listener;
+mod messages;
+mod operation;
+mod remote;
+mod state;
+mod stream;
+mod task;
+mod wait;
+
+pub use channel::Channel;
+pub use endpoint::Endpoint;
+pub use error::{Error, Failed};
+pub use listener::Listener;
+pub use messages::{Message, Sending};
+pub use remote::Grant;
+pub use stream::Stream;
+
+use crate::backend::Backend;
+
+/// A backend that a task can own. Every backend that is `Send` is one.
+pub trait SendBackend: Backend + Send + 'static {}
+
+impl<B: Backend + Send + 'static> SendBackend for B {}

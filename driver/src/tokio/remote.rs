@@ -1,0 +1,157 @@
+//! Remote memory: granting it, and reading and writing what the peer has granted.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use super::operation::{Started, Unstarted};
+use super::{Channel, Error, Failed, SendBackend};
+use crate::channel::RemoteHandle;
+use crate::{Access, Buffers, Event, ExposedMemory, Refusal, WorkError};
+
+type Returned = Result<Buffers, Failed<Buffers>>;
+
+fn returned(event: Event) -> Option<Returned> {
+    let (Event::Returned { result, buffers, .. } | Event::Transferred { result, buffers, .. }) =
+        event
+    else {
+        return None;
+    };
+    Some(match result {
+        Ok(()) => Ok(buffers),
+        Err(error) => Err(Failed::new(Error::Work(error), buffers)),
+    })
+}
+
+impl<B: SendBackend> Channel<B> {
+    /// Opens the contents of one buffer to the peer. See [`grant`](crate::Endpoint::grant).
+    ///
+    /// # Errors
+    ///
+    /// As for that, or if the buffer cannot be registered.
+    pub async fn grant(
+        &self,
+        buffer: impl Into<Buffers>,
+        access: Access,
+    ) -> Result<Grant<B>, Failed<Buffers>> {
+        let mut started = (self.prepare(buffer))
+            .start(|it, buffer, context| it.grant(self.connection(), buffer, access, context))
+            .await?;
+        let context = started.context;
+        let handle = poll_fn(|cx| {
+            started.waiter.poll(cx, |state| {
+                let progress = state.operations.get(&context)?;
+                (progress.granted.is_some() || progress.last_event.is_some())
+                    .then_some(progress.granted)
+            })
+        });
+        match handle.await {
+            Ok(Some(handle)) => Ok(Grant { started, handle, _channel: self.clone() }),
+            _ => {
+                let buffers = poll_fn(|cx| started.poll(cx, returned)).await?;
+                Err(Failed::new(Error::Work(WorkError::NotPosted), buffers))
+            }
+        }
+    }
+
+    /// Reads all of `handle` into `buffers`, which must be of the channel's [domain](Self::domain).
+    ///
+    /// # Errors
+    ///
+    /// If the handle lies in no open grant that allows it, the buffers are too small, or the
+    /// channel breaks.
+    pub async fn read(&self, buffers: impl Into<Buffers>, handle: RemoteHandle) -> Returned {
+        let mut started = (self.prepare(buffers))
+            .start(|it, buffers, context| {
+                it.read_granted(self.connection(), buffers, handle, context)
+            })
+            .await?;
+        poll_fn(|cx| started.poll(cx, returned)).await
+    }
+
+    /// Writes the contents of `buffers` to the start of `handle`, and is otherwise like
+    /// [`read`](Self::read).
+    pub async fn write(&self, buffers: impl Into<Buffers>, handle: RemoteHandle) -> Returned {
+        let mut started = (self.prepare(buffers))
+            .start(|it, buffers, context| {
+                it.write_granted(self.connection(), buffers, handle, context)
+            })
+            .await?;
+        poll_fn(|cx| started.poll(cx, returned)).await
+    }
+
+    /// Gives the whole grant that `handle` lies in back to the peer, once your reads and writes of
+    /// it have finished.
+    ///
+    /// # Errors
+    ///
+    /// If it lies in no open grant.
+    pub fn release(&self, handle: RemoteHandle) -> Result<(), Error> {
+        Ok(self
+            .endpoint()
+            .with(|state| state.endpoint.release_granted(self.connection(), handle))?)
+    }
+
+    fn prepare(&self, buffers: impl Into<Buffers>) -> Unstarted<B, Buffers> {
+        Unstarted::new(self.endpoint(), Some(self.connection()), buffers.into())
+    }
+}
+
+/// A buffer that is open to a channel's peer.
+///
+/// Await it for the buffer, which is `Ok` if the peer released it. Dropping it recalls it.
+#[derive(Debug)]
+#[must_use = "dropping a grant recalls it"]
+pub struct Grant<B: SendBackend> {
+    started: Started<B>,
+    handle: RemoteHandle,
+    _channel: Channel<B>,
+}
+
+impl<B: SendBackend> Grant<B> {
+    /// What the peer needs, to be put in a message.
+    pub const fn handle(&self) -> RemoteHandle {
+        self.handle
+    }
+
+    /// Fills `bytes` from `offset` on. A copy that races the peer's write can be torn.
+    ///
+    /// # Errors
+    ///
+    /// If that range does not lie inside, or the grant is over and its buffer can be awaited.
+    pub fn copy_out(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Error> {
+        self.reach(|memory| memory.copy_out(offset, bytes))
+    }
+
+    /// Puts `bytes` at `offset`, and is otherwise like [`copy_out`](Self::copy_out).
+    pub fn copy_in(&self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+        self.reach(|mut memory| memory.copy_in(offset, bytes))
+    }
+
+    /// Asks the peer to give it back, and waits for the buffer.
+    ///
+    /// # Errors
+    ///
+    /// If the channel broke first, so that the peer may not have finished with it.
+    pub async fn recall(self) -> Returned {
+        self.started.cancel();
+        self.await
+    }
+
+    fn reach(
+        &self,
+        copy: impl FnOnce(ExposedMemory<'_>) -> Result<(), crate::Error>,
+    ) -> Result<(), Error> {
+        Ok(self.started.waiter.endpoint.with(|state| {
+            copy(state.endpoint.granted(self.started.operation).ok_or(Refusal::NotGranted)?)
+        })?)
+    }
+}
+
+impl<B: SendBackend> Future for Grant<B> {
+    type Output = Returned;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Returned> {
+        self.get_mut().started.poll(cx, returned)
+    }
+}

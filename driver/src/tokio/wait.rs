@@ -1,0 +1,124 @@
+//! The one lock, and waiting for something behind it.
+//!
+//! A waker is foreign code, and dropping one can drop a future, which takes the lock. So none is
+//! woken or dropped while that is held: they are set aside until it is released.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::Mutex;
+use std::task::{Context, Poll, Waker, ready};
+
+use smallvec::SmallVec;
+
+use super::state::State;
+use super::{Endpoint, Error, SendBackend};
+use crate::{Connection, Listener};
+
+/// What a future waits to hear of. A channel's change of state is news to the first four.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Topic {
+    Life(Connection),
+    Incoming(Connection),
+    Outgoing(Connection),
+    AnyMessage,
+    Idle,
+    Listener(Listener),
+    Operation(u64),
+}
+
+#[derive(Default)]
+pub(super) struct Waiters {
+    asleep: BTreeMap<(Topic, u64), Waker>,
+    due: SmallVec<[Waker; 4]>,
+}
+
+impl Waiters {
+    fn first(&self, topic: Topic) -> Option<(Topic, u64)> {
+        self.asleep.range((topic, 0)..=(topic, u64::MAX)).next().map(|(key, _)| *key)
+    }
+
+    pub fn want(&self, topic: Topic) -> bool {
+        self.first(topic).is_some()
+    }
+
+    pub fn wake(&mut self, topic: Topic) {
+        while let Some(key) = self.first(topic) {
+            self.due.extend(self.asleep.remove(&key));
+        }
+    }
+
+    pub fn wake_all(&mut self) {
+        self.due.extend(std::mem::take(&mut self.asleep).into_values());
+    }
+}
+
+pub(super) struct Shared<B: SendBackend>(pub Mutex<State<B>>);
+
+impl<B: SendBackend> Shared<B> {
+    pub fn with<T>(&self, change: impl FnOnce(&mut State<B>) -> T) -> T {
+        let mut state = crate::lock(&self.0);
+        let result = change(&mut state);
+        let due = std::mem::take(&mut state.waiters.due);
+        drop(state);
+        due.into_iter().for_each(Waker::wake);
+        result
+    }
+}
+
+/// One future's place among the waiters.
+#[derive(Debug)]
+pub(super) struct Waiter<B: SendBackend> {
+    pub endpoint: Endpoint<B>,
+    key: (Topic, u64),
+    asleep: bool,
+}
+
+impl<B: SendBackend> Waiter<B> {
+    pub fn new(endpoint: &Endpoint<B>, topic: Topic) -> Self {
+        Self { key: (topic, endpoint.fresh_number()), endpoint: endpoint.clone(), asleep: false }
+    }
+
+    /// Tries once, and if `attempt` gives nothing, has the task woken when there is news.
+    pub fn poll<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        attempt: impl FnOnce(&mut State<B>) -> Option<T>,
+    ) -> Poll<Result<T, Error>> {
+        let budget = ready!(tokio::task::coop::poll_proceed(cx));
+        let waker = cx.waker().clone();
+        let (result, _unused) = self.endpoint.with(|state| {
+            let result = match state.task_ended {
+                true => Some(Err(Error::NoTask)),
+                false => attempt(state).map(Ok),
+            };
+            match result {
+                Some(_) => (result, [state.waiters.asleep.remove(&self.key), Some(waker)]),
+                None => (result, [state.waiters.asleep.insert(self.key, waker), None]),
+            }
+        });
+        self.asleep = result.is_none();
+        let Some(result) = result else { return Poll::Pending };
+        budget.made_progress();
+        Poll::Ready(result)
+    }
+}
+
+impl<B: SendBackend> Drop for Waiter<B> {
+    fn drop(&mut self) {
+        if self.asleep {
+            self.endpoint.with(|state| state.waiters.asleep.remove(&self.key));
+        }
+    }
+}
+
+impl<B: SendBackend> Endpoint<B> {
+    /// Tries until `attempt` gives something, each time that there is news of `topic`.
+    pub(super) async fn until<T>(
+        &self,
+        topic: Topic,
+        mut attempt: impl FnMut(&mut State<B>) -> Option<Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let mut waiter = Waiter::new(self, topic);
+        poll_fn(|cx| waiter.poll(cx, &mut attempt)).await?
+    }
+}
