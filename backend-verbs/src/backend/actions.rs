@@ -1,0 +1,278 @@
+//! Which call each action becomes, and on which thread.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use verbatim_rdma::backend::action::{
+    Access, Action, Capacity, CmId, Done, Outcome, Parameters, Transition,
+};
+use verbatim_rdma::backend::device::Transport;
+use verbatim_rdma::backend::failure::{Call, Errno, Failure};
+use verbatim_rdma::backend::id::{AttemptId, CompletionQueueId, DomainId, Owner, RegionId, Ticket};
+use verbatim_rdma::backend::{Host, Report};
+
+use super::Verbs;
+use crate::cm::{Entry, Id};
+use crate::device::Recipient;
+use crate::error::Result;
+use crate::queue_pair::{Needs, QueuePair};
+use crate::workers::Job;
+
+/// Pinning takes time for each page. Up to this size it costs about as much as a change of thread.
+const QUICK_REGISTRATION: usize = 256 << 10;
+
+/// Where a call runs.
+#[derive(Clone, Copy)]
+enum Lane {
+    /// On the caller's thread.
+    Here,
+    /// On a worker: it is slow, but waits for nobody.
+    Local,
+    /// On a worker that may be held by a dead peer.
+    Peer,
+    /// The same, for a step of set-up that is pointless once its attempt has ended.
+    SetUp(Call),
+}
+
+impl Lane {
+    fn for_size(bytes: usize) -> Self {
+        if bytes <= QUICK_REGISTRATION { Self::Here } else { Self::Local }
+    }
+
+    /// iWARP tears down through its TCP connection, and first waits for a connect under way.
+    fn for_teardown(entry: Option<&Entry>) -> Self {
+        match entry {
+            Some(entry) if entry.unanswered => Self::Peer,
+            Some(entry) if entry.is_iwarp() => Self::Local,
+            _ => Self::Here,
+        }
+    }
+
+    fn run(self, call: impl FnOnce() -> Result<()> + Send + 'static) -> Result<Step> {
+        self.answer(|| call().map(|()| Done::Nothing))
+    }
+
+    fn answer(self, call: impl FnOnce() -> Outcome + Send + 'static) -> Result<Step> {
+        match self {
+            Self::Here => call().map(|done| Step(Progress::Done(done))),
+            _ => Ok(Step(Progress::Later(self, Box::new(call)))),
+        }
+    }
+}
+
+/// An action that has succeeded, or the call that is still to be made for it.
+pub(super) struct Step(Progress);
+
+enum Progress {
+    Done(Done),
+    Later(Lane, Box<dyn FnOnce() -> Outcome + Send>),
+}
+
+fn done(result: Result<()>) -> Result<Step> {
+    made(result.map(|()| Done::Nothing))
+}
+
+fn made(outcome: Outcome) -> Result<Step> {
+    outcome.map(|done| Step(Progress::Done(done)))
+}
+
+fn missing(call: Call) -> Failure {
+    Failure::new(call, Errno::ENOENT)
+}
+
+impl Verbs {
+    pub(super) fn take(&mut self, ticket: Ticket, step: Result<Step>) {
+        let outcome = match step {
+            Err(failure) => Err(failure),
+            Ok(Step(Progress::Done(done))) => Ok(done),
+            Ok(Step(Progress::Later(lane, call))) => {
+                let (workers, optional) = match lane {
+                    Lane::Here | Lane::Local => (&self.local_workers, None),
+                    Lane::Peer => (&self.peer_workers, None),
+                    Lane::SetUp(call) => (&self.peer_workers, Some(call)),
+                };
+                return workers.run(Job { ticket, optional, call });
+            }
+        };
+        self.reports.push_back(Report::Outcome(ticket, outcome));
+    }
+
+    pub(super) fn plan(&mut self, action: Action) -> Result<Step> {
+        let registry = self.registry.as_ref();
+        match action {
+            Action::QueryDevices => made(self.host.devices().map(Done::Devices)),
+            Action::Deregister { region } => self.deregister(region),
+            Action::CreateCompletionQueue { device, entries } => {
+                let device = self.host.device(device, Call::CreateCq)?;
+                self.watch_device(&device)?;
+                let queue = self.completions.create(&device, entries, self.registry.as_ref());
+                made(queue.map(Done::CompletionQueue))
+            }
+            Action::DestroyCompletionQueue { queue } => done(self.completions.destroy(queue)),
+            Action::CreateQueuePair { attempt, domain, queue, capacity } => {
+                made(self.create_queue_pair(attempt, domain, queue, capacity))
+            }
+            Action::ModifyQueuePair { attempt, transition } => self.modify(attempt, transition),
+            Action::DestroyQueuePair { attempt } => self.destroy_queue_pair(attempt),
+            Action::CreateId { id } => done(self.cm.create(id, registry)),
+            Action::AdoptRequest { attempt, request } => {
+                done(self.cm.adopt(attempt, request, registry))
+            }
+            Action::RejectRequest { request, data } => done(self.cm.reject(request, &data)),
+            Action::DestroyId { id } => {
+                let entry = self.cm.remove(id).ok_or(missing(Call::DestroyId))?;
+                let lane = Lane::for_teardown(Some(&entry));
+                let id = self.host.stranded.keep(entry, &self.host);
+                lane.run(|| id.map_or(Ok(()), Id::destroy_shared))
+            }
+            other => self.plan_on_id(other),
+        }
+    }
+
+    fn plan_on_id(&mut self, action: Action) -> Result<Step> {
+        use CmId::{Attempt, Listener};
+        match action {
+            Action::Bind { listener, address } => {
+                made(self.id(Listener(listener), Call::BindAddr)?.bind(address).map(Done::Bound))
+            }
+            Action::Listen { listener, backlog } => {
+                done(self.id(Listener(listener), Call::Listen)?.listen(backlog))
+            }
+            Action::ResolveAddress { attempt, source, destination, timeout } => {
+                let id = self.id(Attempt(attempt), Call::ResolveAddr)?;
+                done(id.resolve_address(source, destination, timeout))
+            }
+            Action::SetOptions { attempt, traffic_class, ack_timeout } => {
+                let id = self.id(Attempt(attempt), Call::SetOption)?;
+                done(id.set_options(traffic_class, ack_timeout))
+            }
+            Action::ResolveRoute { attempt, timeout } => {
+                done(self.id(Attempt(attempt), Call::ResolveRoute)?.resolve_route(timeout))
+            }
+            Action::Connect { attempt, parameters } => self.connect(attempt, parameters),
+            Action::Accept { attempt, parameters } => {
+                let number = self.queue_pair(attempt).ok_or(missing(Call::Accept))?.number();
+                done(self.id(Attempt(attempt), Call::Accept)?.accept(number, &parameters))
+            }
+            Action::Establish { attempt } => {
+                done(self.id(Attempt(attempt), Call::Establish)?.establish())
+            }
+            Action::NotifyEstablished { attempt } => {
+                done(self.id(Attempt(attempt), Call::Notify)?.notify_established())
+            }
+            Action::Disconnect { attempt } => {
+                let id = self.id(Attempt(attempt), Call::Disconnect)?;
+                if self.cm.get(Attempt(attempt)).and_then(|it| it.cut_off(&self.host)).is_some() {
+                    return Err(Failure::new(Call::Disconnect, Errno::ENETDOWN));
+                }
+                self.teardown_lane(attempt).run(move || id.disconnect())
+            }
+            _ => Err(Failure::new(Call::Unsupported, Errno::EOPNOTSUPP)),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Host::register`], until the result is known.
+    pub(super) unsafe fn plan_registration(
+        &self,
+        domain: DomainId,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<Step> {
+        struct Memory(NonNull<[u8]>);
+        // SAFETY: the worker only hands the address to the device.
+        unsafe impl Send for Memory {}
+
+        let (host, lane, memory) =
+            (self.host.clone(), Lane::for_size(memory.len()), Memory(memory));
+        lane.answer(move || {
+            let memory = memory;
+            // SAFETY: the caller's promise.
+            unsafe { host.register(domain, memory.0, access) }.map(Done::Region)
+        })
+    }
+
+    fn deregister(&self, region: RegionId) -> Result<Step> {
+        let region = self.host.take_region(region)?;
+        // SAFETY: the region is live, and this field never changes.
+        Lane::for_size(unsafe { (*region.as_ptr()).length }).run(|| region.destroy())
+    }
+
+    /// Blames `call` if there is no such id.
+    fn id(&mut self, name: CmId, call: Call) -> Result<Arc<Id>> {
+        Ok(Arc::clone(&self.cm.get(name).ok_or(missing(call))?.id))
+    }
+
+    fn teardown_lane(&mut self, attempt: AttemptId) -> Lane {
+        Lane::for_teardown(self.cm.get(CmId::Attempt(attempt)).as_deref())
+    }
+
+    fn create_queue_pair(
+        &mut self,
+        attempt: AttemptId,
+        domain: DomainId,
+        queue: CompletionQueueId,
+        capacity: Capacity,
+    ) -> Outcome {
+        let needs = Needs {
+            queue: self.completions.get(queue).ok_or(missing(Call::CreateQp))?,
+            domain: self.host.domain(domain, Call::CreateQp)?,
+            recipient: Recipient::new(&self.mailbox, attempt),
+        };
+        let (queue_pair, inline) = QueuePair::create(needs, capacity)?;
+        let number = queue_pair.number();
+        if self.queue_pairs.len() <= attempt.slot() {
+            self.queue_pairs.resize(attempt.slot() + 1, None);
+        }
+        self.queue_pairs[attempt.slot()] = Some((attempt, Arc::new(queue_pair)));
+        Ok(Done::QueuePair { number, inline })
+    }
+
+    fn modify(&mut self, attempt: AttemptId, transition: Transition) -> Result<Step> {
+        let queue_pair = Arc::clone(self.queue_pair(attempt).ok_or(missing(Call::ModifyQp))?);
+        let lane = match transition {
+            // The kernel looks up the peer's MAC address, and waits for it.
+            Transition::ManagedReadyToReceive { .. } | Transition::ReadyToReceive { .. }
+                if queue_pair.device().speaks(Transport::Roce) =>
+            {
+                Lane::SetUp(Call::ModifyQp)
+            }
+            Transition::Error => self.teardown_lane(attempt),
+            _ => Lane::Here,
+        };
+        let id = self.id(CmId::Attempt(attempt), Call::ModifyQp).ok();
+        lane.run(move || queue_pair.modify(transition, id.as_deref()))
+    }
+
+    fn destroy_queue_pair(&mut self, attempt: AttemptId) -> Result<Step> {
+        let (_, queue_pair) = (self.queue_pairs.get_mut(attempt.slot()))
+            .and_then(|slot| slot.take_if(|(owner, _)| *owner == attempt))
+            .ok_or(missing(Call::DestroyQp))?;
+        self.teardown_lane(attempt).run(|| queue_pair.destroy_shared())
+    }
+
+    fn connect(&mut self, attempt: AttemptId, parameters: Parameters) -> Result<Step> {
+        let queue_pair = Arc::clone(self.queue_pair(attempt).ok_or(missing(Call::Connect))?);
+        let entry = self.cm.get(CmId::Attempt(attempt)).ok_or(missing(Call::Connect))?;
+        entry.unanswered = entry.is_iwarp();
+        // siw makes a blocking TCP connect.
+        let lane = if entry.is_iwarp() { Lane::SetUp(Call::Connect) } else { Lane::Here };
+        let id = Arc::clone(&entry.id);
+        lane.run(move || id.connect(queue_pair.number(), &parameters))
+    }
+
+    /// Leaves to the workers those objects whose destruction could wait for a peer.
+    pub(super) fn release_unanswered(&mut self) {
+        for (attempt, queue_pair) in std::mem::take(&mut self.queue_pairs).into_iter().flatten() {
+            if let Lane::Peer = self.teardown_lane(attempt) {
+                let objects = (queue_pair, self.cm.remove(CmId::Attempt(attempt)));
+                let release = Lane::Peer.run(|| {
+                    drop(objects);
+                    Ok(())
+                });
+                self.take(Ticket { owner: Owner::Executor, step: 0 }, release);
+            }
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! One backend's rdma_cm channel, and the ids whose events arrive on it.
+
+mod event;
+mod id;
+mod stranded;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use verbatim_rdma::backend::action::CmId;
+use verbatim_rdma::backend::device::Attachment;
+use verbatim_rdma::backend::failure::{Call, Errno, Failure};
+use verbatim_rdma::backend::id::{AttemptId, DeviceId, RequestId};
+use verbatim_rdma::backend::notice::{Arrival, CmEvent, DeviceEvent, Notice};
+
+use self::event::Event;
+pub(crate) use self::id::Id;
+pub(crate) use self::stranded::Stranded;
+use crate::error::Result;
+use crate::handle::{Handle, set_nonblocking, watch};
+use crate::host::{SharedHost, fresh_number};
+use crate::mailbox::lock;
+use crate::sys::{self, rdma_event_channel};
+
+pub(crate) const TOKEN: mio::Token = mio::Token(0);
+
+pub(crate) type Channel = Handle<rdma_event_channel>;
+
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub id: Arc<Id>,
+    /// Known once the address is resolved or the request adopted.
+    bound: Option<Bound>,
+    /// An iWARP connect is under way. Until its answer comes, a disconnect or destroy blocks.
+    pub unanswered: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Bound {
+    device: DeviceId,
+    iwarp: bool,
+    siw: bool,
+    rxe: bool,
+}
+
+impl Entry {
+    pub fn is_iwarp(&self) -> bool {
+        self.bound.is_some_and(|bound| bound.iwarp)
+    }
+
+    /// Its device, if that is rxe and the link is down: see [`Stranded`].
+    pub fn cut_off(&self, host: &SharedHost) -> Option<DeviceId> {
+        let id = self.bound.filter(|bound| bound.rxe)?.device;
+        host.device(id, Call::QueryPort).ok()?.has_port_down().then_some(id)
+    }
+
+    fn bind(&mut self, host: &SharedHost) -> Result<Attachment> {
+        let (device, attachment) = self.id.attachment(host)?;
+        self.bound = Some(Bound {
+            device: device.id(),
+            iwarp: device.is_iwarp(),
+            siw: device.is_siw(),
+            rxe: device.is_rxe(),
+        });
+        Ok(attachment)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct ConnectionManager {
+    host: Arc<SharedHost>,
+    /// Opened on first use: connections that are set up out of band need no rdma_cm.
+    channel: Option<Arc<Channel>>,
+    entries: BTreeMap<CmId, Entry>,
+    /// By the id's address. An id leaves this before it is destroyed, so that its last events are
+    /// dropped, and cannot reach a later id at the same address.
+    names: BTreeMap<usize, CmId>,
+}
+
+impl ConnectionManager {
+    pub fn new(host: Arc<SharedHost>) -> Self {
+        Self { host, channel: None, entries: BTreeMap::new(), names: BTreeMap::new() }
+    }
+
+    fn channel(&mut self, registry: Option<&mio::Registry>) -> Result<Arc<Channel>> {
+        if let Some(channel) = &self.channel {
+            return Ok(Arc::clone(channel));
+        }
+        let api = self.host.api;
+        // SAFETY: the new channel is ours alone.
+        let channel = unsafe {
+            Handle::new(api, Call::CreateEventChannel, (api.cm.rdma_create_event_channel)(), ())
+        }?;
+        // SAFETY: the channel is live, and this field never changes.
+        let fd = unsafe { (*channel.as_ptr()).fd };
+        set_nonblocking(fd)?;
+        watch(registry, fd, TOKEN)?;
+        Ok(Arc::clone(self.channel.insert(Arc::new(channel))))
+    }
+
+    pub fn create(&mut self, name: CmId, registry: Option<&mio::Registry>) -> Result<()> {
+        let id = Arc::new(Id::create(self.channel(registry)?)?);
+        self.insert(name, Entry { id, bound: None, unanswered: false });
+        Ok(())
+    }
+
+    /// If this fails the request is gone all the same, which its sender sees as a rejection.
+    pub fn adopt(
+        &mut self,
+        attempt: AttemptId,
+        request: RequestId,
+        registry: Option<&mio::Registry>,
+    ) -> Result<()> {
+        let id = lock(&self.host.requests).remove(&request);
+        let mut id = id.ok_or(Failure::new(Call::MigrateId, Errno::ENOENT))?;
+        id.migrate(self.channel(registry)?)?;
+        let mut entry = Entry { id: Arc::new(id), bound: None, unanswered: false };
+        entry.bind(&self.host)?;
+        self.insert(CmId::Attempt(attempt), entry);
+        Ok(())
+    }
+
+    pub fn reject(&self, request: RequestId, data: &[u8]) -> Result<()> {
+        let id = lock(&self.host.requests).remove(&request);
+        id.map_or(Ok(()), |id| id.reject(data))
+    }
+
+    /// Rejects the requests that arrived here and that nobody has adopted.
+    pub fn reject_all(&self) {
+        let Some(channel) = &self.channel else { return };
+        let mut requests = lock(&self.host.requests);
+        let (ours, others): (BTreeMap<_, _>, _) = std::mem::take(&mut *requests)
+            .into_iter()
+            .partition(|(_, id)| Arc::ptr_eq(id.needs(), channel));
+        *requests = others;
+        drop(requests);
+        for id in ours.into_values() {
+            // It fails if the peer has left, and then there is nobody to tell.
+            let _ = id.reject(&[]);
+        }
+    }
+
+    fn insert(&mut self, name: CmId, entry: Entry) {
+        self.names.insert(entry.id.as_ptr().addr(), name);
+        self.entries.insert(name, entry);
+    }
+
+    pub fn get(&mut self, name: CmId) -> Option<&mut Entry> {
+        self.entries.get_mut(&name)
+    }
+
+    /// No notice about the id follows.
+    pub fn remove(&mut self, name: CmId) -> Option<Entry> {
+        let entry = self.entries.remove(&name)?;
+        self.names.remove(&entry.id.as_ptr().addr());
+        Some(entry)
+    }
+
+    /// The next notice, or `None` once the channel is dry.
+    pub fn read(&mut self) -> Option<Notice> {
+        loop {
+            let event = Event::fetch(self.channel.as_ref()?)?;
+            let notice = match event.kind {
+                sys::RDMA_CM_EVENT_CONNECT_REQUEST => self.receive_request(event),
+                _ => self.route(event),
+            };
+            if notice.is_some() {
+                return notice;
+            }
+        }
+    }
+
+    /// Dropping the id on the way rejects the request.
+    fn receive_request(&mut self, event: Event) -> Option<Notice> {
+        let channel = Arc::clone(self.channel.as_ref()?);
+        // SAFETY: a request brings a new id, on its listener's channel, for the reader to own.
+        let id = unsafe { Id::new(self.host.api, Call::CreateId, event.id, channel) }.ok()?;
+        let CmId::Listener(listener) = *self.names.get(&event.listener.addr())? else {
+            return None;
+        };
+        let (_, attachment) = id.attachment(&self.host).ok()?;
+        let arrival = Box::new(Arrival::new(attachment, id.local(), id.peer(), event.greeting));
+        let request = RequestId(fresh_number());
+        lock(&self.host.requests).insert(request, id);
+        Some(Notice::Request { listener, request, arrival })
+    }
+
+    fn route(&mut self, mut event: Event) -> Option<Notice> {
+        let name = *self.names.get(&event.id.addr())?;
+        let entry = self.entries.get_mut(&name)?;
+        let removed = event.kind == sys::RDMA_CM_EVENT_DEVICE_REMOVAL;
+        // Software devices raise no event of their own when they are removed.
+        if removed && let Some(device) = device_of(entry, &self.host) {
+            self.host.announce(device, DeviceEvent::Lost);
+        }
+        let attempt = match name {
+            CmId::Attempt(attempt) => attempt,
+            CmId::Listener(listener) => {
+                return removed.then_some(Notice::ListenerLost { listener });
+            }
+        };
+
+        let answered =
+            event.kind != sys::RDMA_CM_EVENT_ADDR_CHANGE && std::mem::take(&mut entry.unanswered);
+        if answered && entry.bound.is_some_and(|bound| bound.siw) {
+            // Unlike all others, siw gives a connector the read depths as its peer sees them.
+            event.greeting.reads = event.greeting.reads.mirrored();
+        }
+        let event = match event.kind {
+            sys::RDMA_CM_EVENT_ADDR_RESOLVED => match entry.bind(&self.host) {
+                Ok(attachment) => CmEvent::AddressResolved { attachment, local: entry.id.local() },
+                Err(failure) => CmEvent::AddressError { status: -failure.errno.0 },
+            },
+            _ => event.translate(),
+        };
+        Some(Notice::Cm { attempt, event })
+    }
+}
+
+fn device_of(entry: &Entry, host: &SharedHost) -> Option<DeviceId> {
+    match entry.bound {
+        Some(bound) => Some(bound.device),
+        None => host.identify(&entry.id.device_identity()?).ok().map(|device| device.id()),
+    }
+}
