@@ -1,0 +1,206 @@
+//! The `Backend` and `Host` traits on a simulated host.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::task::Waker;
+use std::{fmt, io};
+
+use verbatim_core::action::{Access, Action, Done, Outcome, Protection, Registration};
+use verbatim_core::device::DeviceInfo;
+use verbatim_core::failure::{Call, Errno, Failure};
+use verbatim_core::id::{DeviceId, DomainId, RegionId, Ticket};
+use verbatim_core::time::Instant;
+use verbatim_core::work::{Batch, Completion};
+use verbatim_rdma::backend::{Backend, Host, PartialPost, Report};
+
+use super::{MockHost, Network, ram};
+use crate::world::{EndpointId, HostId, Resource, call_of};
+
+pub(super) struct SharedHost {
+    pub network: Network,
+    pub id: HostId,
+}
+
+impl fmt::Debug for SharedHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.id, f)
+    }
+}
+
+impl SharedHost {
+    fn call(&self, action: &Action) -> Outcome {
+        self.network.with(|fabric| {
+            let doom = fabric.doom(self.id, call_of(action));
+            fabric.world.call(self.id, action, doom)
+        })
+    }
+}
+
+// SAFETY: the world checks every access against the bounds and rights of a live region, under the
+// same lock that deregistration takes.
+unsafe impl Host for SharedHost {
+    fn identity(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    fn devices(&self) -> Result<Vec<DeviceInfo>, Failure> {
+        let Done::Devices(devices) = self.call(&Action::QueryDevices)? else { unreachable!() };
+        Ok(devices)
+    }
+
+    fn allocate_domain(&self, device: DeviceId) -> Result<DomainId, Failure> {
+        let action = Action::AllocateDomain { device, protection: Protection::Private };
+        let Done::Domain(domain) = self.call(&action)? else { unreachable!() };
+        Ok(domain)
+    }
+
+    unsafe fn release_domain(&self, domain: DomainId) -> Result<(), Failure> {
+        self.call(&Action::ReleaseDomain { domain }).map(drop)
+    }
+
+    unsafe fn register(
+        &self,
+        domain: DomainId,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<Registration, Failure> {
+        // SAFETY: the caller's promise.
+        let action = unsafe { ram::registration(domain, memory, access) };
+        let Done::Region(registration) = self.call(&action)? else { unreachable!() };
+        Ok(registration)
+    }
+
+    unsafe fn deregister(&self, region: RegionId) -> Result<(), Failure> {
+        self.call(&Action::Deregister { region }).map(drop)
+    }
+
+    fn has_lost(&self, device: DeviceId) -> bool {
+        self.network.inspect(|world| !world.has_device(self.id, device))
+    }
+
+    fn locked_memory_limit(&self) -> Option<u64> {
+        self.network.inspect(|world| world.limit(self.id, Resource::LockedMemory))
+    }
+}
+
+/// One endpoint's access to a simulated host. [`MockHost::backend`] opens one.
+///
+/// Dropping it frees what it still has and tells the peers, as the end of a process would.
+#[derive(Debug)]
+pub struct Mock {
+    host: MockHost,
+    id: EndpointId,
+    virtual_time: bool,
+    carrier: bool,
+}
+
+impl Mock {
+    pub(super) fn new(host: MockHost, id: EndpointId, virtual_time: bool) -> Self {
+        Self { host, id, virtual_time, carrier: true }
+    }
+
+    /// Its name in a [`Choice`](crate::Choice).
+    pub fn id(&self) -> EndpointId {
+        self.id
+    }
+
+    /// The host that it is on.
+    pub fn mock_host(&self) -> &MockHost {
+        &self.host
+    }
+
+    /// Leaves out-of-band set-up to the endpoint's real TCP carrier. A network on a virtual clock
+    /// keeps the simulated one.
+    #[must_use]
+    pub fn with_tcp_carrier(mut self) -> Self {
+        self.carrier = self.virtual_time;
+        self
+    }
+
+    fn network(&self) -> &Network {
+        self.host.network()
+    }
+}
+
+// SAFETY: the world touches memory only for a request on a live queue pair's queue or through a
+// remote key. A request leaves its queue before its completion is made, and a destroyed queue
+// pair, a lost device and a dead endpoint all lose their requests at once.
+unsafe impl Backend for Mock {
+    fn host(&self) -> Arc<dyn Host> {
+        self.host.0.clone()
+    }
+
+    fn now(&self) -> Instant {
+        self.network().now()
+    }
+
+    fn seed(&mut self) -> u64 {
+        self.network().lock().random.next()
+    }
+
+    fn has_virtual_time(&self) -> bool {
+        self.virtual_time
+    }
+
+    fn has_carrier(&self) -> bool {
+        self.carrier
+    }
+
+    fn attach(&mut self, _: mio::Registry, waker: Waker) -> io::Result<()> {
+        self.network().lock().sleepers[self.id.index()].waker = Some(waker);
+        Ok(())
+    }
+
+    unsafe fn submit(&mut self, ticket: Ticket, action: Action) {
+        self.network().with(|fabric| match call_of(&action) {
+            // It names no memory, so it has to come through `register`.
+            Call::RegMr => fabric.world.execute(self.id, ticket, action, Some(Errno::EFAULT)),
+            _ => fabric.submit(self.id, ticket, action),
+        });
+    }
+
+    unsafe fn register(
+        &mut self,
+        ticket: Ticket,
+        domain: DomainId,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) {
+        // SAFETY: the caller's promise.
+        let action = unsafe { ram::registration(domain, memory, access) };
+        self.network().with(|fabric| fabric.submit(self.id, ticket, action));
+    }
+
+    fn poll(&mut self) -> Option<Report> {
+        self.network().with(|fabric| fabric.world.poll(self.id))
+    }
+
+    unsafe fn post(&mut self, batch: Batch<'_>) -> Result<(), PartialPost> {
+        self.network().with(|fabric| fabric.post(self.id, batch))
+    }
+
+    fn poll_completions(&mut self, completions: &mut [Completion]) -> usize {
+        self.network().with(|fabric| {
+            let waiting = std::iter::from_fn(|| fabric.world.poll_completion(self.id));
+            completions.iter_mut().zip(waiting).map(|(slot, next)| *slot = next).count()
+        })
+    }
+
+    fn arm(&mut self) -> Option<Instant> {
+        self.network().with(|fabric| {
+            let due = fabric.next_due().filter(|_| !self.virtual_time);
+            let sleeper = &mut fabric.sleepers[self.id.index()];
+            (sleeper.armed, sleeper.until) = (true, due);
+            if fabric.world.has_news(self.id) { Some(Instant::ZERO) } else { due }
+        })
+    }
+}
+
+impl Drop for Mock {
+    fn drop(&mut self) {
+        self.network().with(|fabric| {
+            fabric.sleepers[self.id.index()] = Default::default();
+            fabric.world.close(self.id);
+        });
+    }
+}

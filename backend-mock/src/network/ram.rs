@@ -1,0 +1,49 @@
+//! The only place where the mock touches its users' memory.
+
+use std::ptr::{self, NonNull};
+
+use verbatim_core::action::{Access, Action, Memory};
+use verbatim_core::id::DomainId;
+
+use crate::world::Ram;
+
+/// This process's memory, for a world all of whose regions were made by [`registration`].
+pub(super) struct ProcessRam;
+
+/// The action that registers `memory`.
+///
+/// # Safety
+///
+/// `memory` must stay valid for reads and writes until the action fails or its region is gone.
+pub(super) unsafe fn registration(
+    domain: DomainId,
+    memory: NonNull<[u8]>,
+    access: Access,
+) -> Action {
+    let start = memory.cast::<u8>().as_ptr().expose_provenance() as u64;
+    Action::Register {
+        domain,
+        memory: Memory::Operation(start),
+        length: memory.len() as u64,
+        access,
+    }
+}
+
+impl Ram for ProcessRam {
+    fn read(&self, at: u64, length: u32, into: &mut Vec<u8>) {
+        let (source, length) = (ptr::with_exposed_provenance(at as usize), length as usize);
+        into.reserve(length);
+        // SAFETY: the range lies in a live region, and the vector has room for it. No reference is
+        // made, since the owner may be writing to exposed memory.
+        unsafe {
+            ptr::copy_nonoverlapping(source, into.as_mut_ptr().add(into.len()), length);
+            into.set_len(into.len() + length);
+        }
+    }
+
+    fn write(&mut self, at: u64, bytes: &[u8]) {
+        let target = ptr::with_exposed_provenance_mut(at as usize);
+        // SAFETY: the range lies in a live region, and `bytes` is the world's own buffer.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) }
+    }
+}

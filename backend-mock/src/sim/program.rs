@@ -1,0 +1,199 @@
+//! What a user of the kit writes, and what their code is given.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::error::Error;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::rc::Rc;
+
+use verbatim_rdma::{CancelToken, Endpoint, EndpointConfig, Event};
+
+use super::{Mark, Summary};
+use crate::random::Random;
+use crate::{DeviceSpec, Mock, MockHost, Network};
+
+/// An error, like a panic, fails the run.
+pub type ProgramResult = Result<(), Box<dyn Error>>;
+
+/// The logic of one endpoint's loop.
+///
+/// Keep the logic itself generic over the backend, and implement this by passing the [`Node`] on as
+/// an `&mut Endpoint<Mock>`.
+pub trait Program {
+    /// Called first, on a new endpoint.
+    fn start(&mut self, node: &mut Node) -> ProgramResult;
+
+    /// Called for each event.
+    fn event(&mut self, node: &mut Node, event: Event) -> ProgramResult;
+
+    /// Called for each message that another program [told](Node::tell) this one.
+    fn message(&mut self, node: &mut Node, from: NodeId, message: Box<dyn Any>) -> ProgramResult {
+        let _ = (node, message);
+        Err(format!("{from} sent a message, but this program takes none").into())
+    }
+
+    /// Whether it has done what it is there for. A run ends when all have, and fails if they never
+    /// do. A server is always finished, which is the default.
+    fn is_finished(&self) -> bool {
+        true
+    }
+}
+
+/// Names a program, across its restarts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub(super) usize);
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "node {}", self.0)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Letter {
+    pub from: NodeId,
+    pub to: NodeId,
+    pub message: Box<dyn Any>,
+}
+
+/// What the programs of a run have in common.
+#[derive(Debug)]
+pub(super) struct Commons {
+    pub script: VecDeque<u8>,
+    pub random: Random,
+    pub letters: Vec<Letter>,
+    pub summary: Summary,
+}
+
+impl Commons {
+    fn roll(&mut self, bound: u64) -> u64 {
+        match self.script.pop_front() {
+            Some(byte) if bound <= 256 => u64::from(byte).checked_rem(bound).unwrap_or(0),
+            Some(byte) => ((u128::from(byte) * u128::from(bound)) >> 8) as u64,
+            None => self.random.below(bound),
+        }
+    }
+}
+
+/// A program's endpoint, to which it dereferences, and its view of the simulation.
+#[derive(Debug)]
+pub struct Node {
+    pub(super) id: NodeId,
+    pub(super) endpoint: Endpoint<Mock>,
+    pub(super) token: CancelToken,
+    pub(super) exiting: bool,
+    pub(super) commons: Rc<RefCell<Commons>>,
+}
+
+impl Node {
+    /// Its name.
+    pub fn id(&self) -> NodeId {
+        self.id
+    }
+
+    /// Sends any value over the side channel, which is in order, waits out a partition, and loses
+    /// what is sent to a program that is down. It serves to carry descriptors.
+    pub fn tell(&mut self, to: NodeId, message: impl Any) {
+        let letter = Letter { from: self.id, to, message: Box::new(message) };
+        self.commons.borrow_mut().letters.push(letter);
+    }
+
+    /// The token that [`Trouble::Cancel`](super::Trouble::Cancel) cancels. A new one takes its place.
+    pub fn token(&self) -> CancelToken {
+        self.token.clone()
+    }
+
+    /// A number below `bound`, which the plan decides.
+    pub fn random(&mut self, bound: u64) -> u64 {
+        self.commons.borrow_mut().roll(bound)
+    }
+
+    /// Has this host's programs killed and started again, as a supervisor would after a fatal error.
+    pub fn restart(&mut self) {
+        self.exiting = true;
+    }
+
+    /// Counts a path of the program's own in the [`Summary`].
+    pub fn reach(&mut self, path: &'static str) {
+        self.commons.borrow_mut().summary.count(Mark::Path(path), 1);
+    }
+}
+
+impl Deref for Node {
+    type Target = Endpoint<Mock>;
+
+    fn deref(&self) -> &Endpoint<Mock> {
+        &self.endpoint
+    }
+}
+
+impl DerefMut for Node {
+    fn deref_mut(&mut self) -> &mut Endpoint<Mock> {
+        &mut self.endpoint
+    }
+}
+
+pub(super) struct Role {
+    pub host: MockHost,
+    pub config: EndpointConfig,
+    pub make: Box<dyn FnMut() -> Box<dyn Program>>,
+}
+
+/// The hosts and programs of one run. It is built afresh for each.
+pub struct Scene {
+    pub(super) network: Network,
+    pub(super) commons: Rc<RefCell<Commons>>,
+    pub(super) roles: Vec<Role>,
+    pub(super) checks: Vec<Box<dyn FnOnce() -> ProgramResult>>,
+}
+
+impl Scene {
+    /// Adds a host with one device.
+    pub fn host(&mut self, device: impl Into<DeviceSpec>) -> MockHost {
+        self.network.host(device)
+    }
+
+    /// The network, for hosts with several devices, or to set the latency.
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// Puts a program on `host`, with an endpoint of its own. `make` is called again at a restart.
+    pub fn spawn<P: Program + 'static>(
+        &mut self,
+        host: &MockHost,
+        make: impl FnMut() -> P + 'static,
+    ) -> NodeId {
+        self.spawn_with(host, EndpointConfig::new(), make)
+    }
+
+    /// The same, with the endpoint's limits.
+    pub fn spawn_with<P: Program + 'static>(
+        &mut self,
+        host: &MockHost,
+        config: EndpointConfig,
+        mut make: impl FnMut() -> P + 'static,
+    ) -> NodeId {
+        let make = Box::new(move || Box::new(make()) as Box<dyn Program>);
+        self.roles.push(Role { host: host.clone(), config, make });
+        NodeId(self.roles.len() - 1)
+    }
+
+    /// Adds a check for the end of the run, when the programs have been dropped.
+    pub fn finally(&mut self, check: impl FnOnce() -> ProgramResult + 'static) {
+        self.checks.push(Box::new(check));
+    }
+
+    /// A number below `bound`, which the plan decides.
+    pub fn random(&mut self, bound: u64) -> u64 {
+        self.commons.borrow_mut().roll(bound)
+    }
+}
+
+impl fmt::Debug for Scene {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scene").field("programs", &self.roles.len()).finish_non_exhaustive()
+    }
+}

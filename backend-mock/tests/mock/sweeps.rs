@@ -1,0 +1,60 @@
+//! Every promise holds, whatever strikes and whenever.
+
+use verbatim_mock::sim::{Mark, Trouble};
+use verbatim_mock::{Way, scenarios};
+
+/// Sweeps a connect, a transfer and a close, in both roles and every combination.
+fn sweep(trouble: Trouble, expected: Option<&'static str>) {
+    for (profile, way) in Way::combinations() {
+        let summary = scenarios::transfer(profile, way).sweep(trouble).unwrap();
+        let struck = summary.reached(Mark::Trouble(trouble));
+        assert!(struck > 30, "{trouble:?} struck {profile} over {way} only {struck} times");
+        let ended = expected.is_none_or(|cause| summary.reached(Mark::Cause(cause)) > 0);
+        assert!(ended, "{trouble:?} never ended {profile} over {way} as {expected:?}");
+    }
+}
+
+#[test]
+fn failing_each_call_keeps_every_promise() {
+    sweep(Trouble::FailCall, Some("call_failed"));
+}
+
+#[test]
+fn closing_before_and_after_each_action_keeps_every_promise() {
+    sweep(Trouble::Close, Some("closed"));
+}
+
+#[test]
+fn cancelling_at_each_step_keeps_every_promise() {
+    sweep(Trouble::Cancel, Some("cancelled"));
+}
+
+#[test]
+#[ignore = "long"]
+fn every_other_trouble_at_each_step_keeps_every_promise() {
+    Trouble::FAULTS[1..].iter().for_each(|trouble| sweep(*trouble, None));
+}
+
+#[test]
+fn seeded_runs_of_every_scenario_keep_every_promise() {
+    for (name, simulation) in scenarios::all() {
+        let summary = simulation.seeds(0..30).unwrap();
+        assert!(summary.reached(Mark::State(verbatim_rdma::State::Ready)) > 0, "{name}");
+    }
+}
+
+#[cfg(feature = "proptest")]
+#[test]
+fn random_calls_delays_and_faults_keep_every_promise() {
+    use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+    let simulation = scenarios::calls();
+    let config = Config {
+        cases: 40,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let body = |plan| Ok(simulation.run(&plan).map(drop)?);
+    TestRunner::new(config).run(&simulation.strategy(), body).unwrap();
+}
