@@ -1,0 +1,25 @@
+//! What the subcommands share.
+
+mod address;
+mod arguments;
+mod event_loop;
+mod failure;
+mod output;
+mod payload;
+mod record;
+mod request;
+mod stop;
+mod timings;
+mod venue;
+
+pub use address::Address;
+pub use arguments::{Setup, seconds};
+pub use event_loop::EventLoop;
+pub use failure::{Context, Failure, Result};
+pub use output::{Output, Text};
+pub use payload::payload_for;
+pub use record::Record;
+pub use request::{Request, Service};
+pub use stop::Stop;
+pub use timings::{Summary, Timings};
+pub use venue::{Client, Route, visit};

@@ -1,0 +1,56 @@
+//! `verbatim serve`.
+
+pub mod bench;
+mod echo;
+mod server;
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use serde::Serialize;
+use verbatim_verbs::Verbs;
+
+pub use self::server::Server;
+use crate::common::{Address, EventLoop, Output, Record, Result, Setup, Stop};
+
+/// Serve ping and bench for any number of clients, until SIGINT or SIGTERM
+#[derive(Debug, clap::Args)]
+pub struct Serve {
+    #[arg(
+        value_name = "ADDR",
+        help = "Where to listen: host:port or [v6]:port. Port 0 takes a free one"
+    )]
+    address: Address,
+    /// How clients connect
+    #[arg(long, value_enum, default_value_t)]
+    setup: Setup,
+    #[command(flatten)]
+    record: Record,
+    /// Poll without sleeping
+    #[arg(long)]
+    busy: bool,
+}
+
+impl Serve {
+    pub fn run(self, output: Output) -> Result {
+        let address = self.address.resolve()?;
+        let mut endpoint = EventLoop::new(Verbs::open()?, &Stop::on_signal()?)?;
+        let _recording = self.record.start(&mut endpoint, "serve")?;
+        endpoint.hurry(self.busy);
+        let server = Server::new(endpoint);
+        let announce = |listening| output.print(&Listening { listening, setup: self.setup });
+        output.print(&server.run(address, self.setup, announce)?)
+    }
+}
+
+#[derive(Debug, Serialize)]
+struct Listening {
+    listening: SocketAddr,
+    setup: Setup,
+}
+
+impl fmt::Display for Listening {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "listening on {}", self.listening)
+    }
+}
