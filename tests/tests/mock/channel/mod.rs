@@ -1,0 +1,53 @@
+//! Channels.
+
+mod breaks;
+mod cancelling;
+mod devices;
+mod flow;
+mod impostor;
+mod lifecycle;
+mod misuse;
+mod models;
+mod rpc;
+mod violations;
+
+use std::time::Duration;
+
+use verbatim_mock::{DeviceSpec, Mock, Profile, Resource};
+use verbatim_tests::channel::{A, B, Rig};
+
+/// Long enough for all that is in flight to arrive, and shorter than any timer.
+const MOMENT: Duration = Duration::from_millis(10);
+
+/// Runs `test` on every profile, and then checks that nothing is held.
+fn everywhere(test: impl Fn(&mut Rig<Mock>)) {
+    everywhere_on(|device| device, test);
+}
+
+/// The same, on devices that are changed first.
+fn everywhere_on(change: impl Fn(DeviceSpec) -> DeviceSpec, test: impl Fn(&mut Rig<Mock>)) {
+    for (seed, &profile) in (0..).zip(Profile::ALL) {
+        println!("on {profile}");
+        let mut rig = Rig::mock(seed, change(profile.into()));
+        test(&mut rig);
+        assert_nothing_is_left(rig);
+    }
+}
+
+fn assert_nothing_is_left(mut rig: Rig<Mock>) {
+    let hosts = [A, B].map(|side| rig.host(side));
+    rig.network().release();
+    for side in [A, B] {
+        rig[side].polled = true;
+        rig[side].close_all();
+    }
+    rig.until(|rig| rig[A].is_idle() && rig[B].is_idle());
+    drop(rig);
+    for host in hosts {
+        let held =
+            [Resource::QueuePairs, Resource::Regions, Resource::Domains].map(|it| host.held(it));
+        assert_eq!(held, [0; 3]);
+    }
+}
+
+verbatim_tests::channel_scenarios!(everywhere);
