@@ -1,0 +1,35 @@
+//! Has `cargo test` compile and run every Rust snippet in the README and the manual.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {
+        $(#[cfg(doctest)] #[doc = include_str!($path)] mod $name {})*
+    };
+}
+
+pages! {
+    architecture: "architecture.md",
+    asynchronous: "async.md",
+    backends: "backends.md",
+    channels: "channels.md",
+    command: "command.md",
+    core_alone: "core-alone.md",
+    errors: "errors.md",
+    fuzzing: "fuzzing.md",
+    getting_started: "getting-started.md",
+    lab: "lab.md",
+    lifecycle: "lifecycle.md",
+    limits: "limits.md",
+    memory: "memory.md",
+    out_of_band: "out-of-band.md",
+    performance: "performance.md",
+    raw_connections: "raw-connections.md",
+    readme: "../README.md",
+    scope: "scope.md",
+    states: "states.md",
+    test_quality: "test-quality.md",
+    testing: "testing.md",
+    tutorial_testing: "tutorial-testing.md",
+    traces: "traces.md",
+    verbs: "verbs.md",
+    wire_protocol: "wire-protocol.md",
+}
