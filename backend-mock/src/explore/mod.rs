@@ -1,25 +1,26 @@
 //! Exhaustive exploration of two real engines against the world.
 //!
-//! The search is depth first, and remembers each state by a fingerprint of 128 bits. It ends because
-//! clocks move only to deadlines, and things are named after their owners.
+//! A search takes both sides `together`, or the two `sides` in turn. Either ends because clocks move
+//! only to deadlines, and things are named after their owners.
 
 #[cfg(test)]
 mod chart;
 mod moves;
+mod print;
+mod sides;
 pub(crate) mod state;
 mod talk;
+#[cfg(test)]
+mod tests;
+mod together;
 mod users;
 
-use std::collections::HashMap;
 use std::fmt;
-use std::hash::{Hash, Hasher};
-use std::rc::Rc;
 
 pub(crate) use moves::{Cost, Move};
 use state::{State, Tamper};
-use twox_hash::XxHash3_128;
 
-use crate::{Breach, DeviceSpec, Promise, Way};
+use crate::{Breach, DeviceSpec, Way};
 
 /// A search of every order in which a connect, one message each way and a close can happen.
 ///
@@ -36,11 +37,18 @@ pub struct Exploration {
     device: DeviceSpec,
     way: Way,
     budget: Budget,
-    prompt: bool,
+    order: Order,
     channel: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Order {
+    Any,
+    Prompt,
+    SideBySide,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Budget {
     faults: u8,
     closes: u8,
@@ -60,6 +68,12 @@ impl Budget {
         let row = (1 << (self.faults + 1)) - 1;
         let covered = (0..=self.closes).fold(0, |bits, closes| bits | row << (4 * closes));
         (1 << (4 * self.closes + self.faults), covered)
+    }
+
+    /// Adds it to the budgets that have been `seen`, and says whether none of them covered it.
+    fn mark(self, seen: &mut u16) -> bool {
+        let (bit, covered) = self.bits();
+        std::mem::replace(seen, *seen | covered) & bit == 0
     }
 }
 
@@ -104,7 +118,7 @@ impl Exploration {
     /// A search with up to two faults and one close.
     pub fn new(device: impl Into<DeviceSpec>, way: Way) -> Self {
         let budget = Budget { faults: 2, closes: 1 };
-        Self { device: device.into(), way, budget, prompt: false, channel: false }
+        Self { device: device.into(), way, budget, order: Order::Any, channel: false }
     }
 
     /// The same over rdma_cm for a channel with the smallest window, and three messages each way.
@@ -116,7 +130,17 @@ impl Exploration {
     /// fewer orders. An endpoint's own inputs still come in every order, and faults and closes
     /// between any two.
     pub fn prompt(mut self) -> Self {
-        self.prompt = true;
+        self.order = Order::Prompt;
+        self
+    }
+
+    /// Explores each side against all that the other was seen to do, which covers every order with
+    /// far fewer states. Each side has the faults and closes to itself, and must be able to close
+    /// with no help from the other. It does not check that an undisturbed exchange succeeds.
+    ///
+    /// A channel's packets lie in its own memory, so its search is left as it is.
+    pub fn side_by_side(mut self) -> Self {
+        self.order = if self.channel { self.order } else { Order::SideBySide };
         self
     }
 
@@ -142,143 +166,11 @@ impl Exploration {
     }
 
     pub(crate) fn run_with(self, tamper: Tamper<'_>) -> Result<Explored, Counterexample> {
-        let mut search = Search {
-            tamper,
-            seen: HashMap::default(),
-            ancestors: Vec::new(),
-            bytes: Bytes(Vec::new()),
-            explored: Explored::default(),
-            path: Vec::new(),
-        };
-        let found =
-            State::new(self, tamper).and_then(|state| search.visit(&state, None, self.budget));
-        search.explored.states = search.seen.len() as u64;
-        search.path.reverse();
-        found
-            .map(|()| search.explored)
-            .map_err(|breach| Counterexample { breach, path: search.path })
-    }
-}
-
-/// Collects what a value's `Hash` gives, to be hashed in one piece.
-struct Bytes(Vec<u8>);
-
-/// These let the compiler see the length, and leave out the upper half of a `usize`.
-macro_rules! write_whole {
-    ($($method:ident: $type:ty as $kept:ty,)*) => {$(
-        #[inline(always)]
-        fn $method(&mut self, value: $type) {
-            self.0.extend((value as $kept).to_le_bytes());
+        let state = State::new(self, tamper)
+            .map_err(|breach| Counterexample { breach, path: Vec::new() })?;
+        match self.order {
+            Order::SideBySide => sides::Search::new(tamper).run(state, self.budget),
+            Order::Any | Order::Prompt => together::Search::new(tamper).run(&state, self.budget),
         }
-    )*};
-}
-
-impl Hasher for Bytes {
-    write_whole! {
-        write_u8: u8 as u8,
-        write_u16: u16 as u16,
-        write_u32: u32 as u32,
-        write_u64: u64 as u64,
-        write_usize: usize as u32,
-        write_isize: isize as u32,
-    }
-
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
-    }
-
-    fn finish(&self) -> u64 {
-        XxHash3_128::oneshot(&self.0) as u64
-    }
-}
-
-impl Bytes {
-    fn fingerprint(&mut self, value: &impl Hash) -> u128 {
-        self.0.clear();
-        value.hash(self);
-        XxHash3_128::oneshot(&self.0)
-    }
-}
-
-struct Search<'a> {
-    tamper: Tamper<'a>,
-    /// The budgets with which each state has been, or need not be, explored.
-    seen: HashMap<[u32; 4], u16>,
-    ancestors: Vec<(u128, Budget)>,
-    bytes: Bytes,
-    explored: Explored,
-    /// Filled in backwards, once a breach is found.
-    path: Vec<String>,
-}
-
-impl Search<'_> {
-    /// `parent` lends the fingerprint of each party that has not changed.
-    fn visit(
-        &mut self,
-        state: &State,
-        parent: Option<(&State, [u128; 2])>,
-        budget: Budget,
-    ) -> Result<(), Breach> {
-        let parties = [0, 1].map(|side| match (&state.parties[side], parent) {
-            (Some(party), Some((parent, known)))
-                if parent.parties[side].as_ref().is_some_and(|it| Rc::ptr_eq(it, party)) =>
-            {
-                known[side]
-            }
-            (party, _) => self.bytes.fingerprint(party),
-        });
-        let print = self.bytes.fingerprint(&(
-            parties,
-            &state.world,
-            &state.blocks,
-            &state.words,
-            state.succeeded,
-            state.floor,
-        ));
-        let (bit, covered) = budget.bits();
-        let seen =
-            self.seen.entry([0, 32, 64, 96].map(|shift| (print >> shift) as u32)).or_default();
-        if std::mem::replace(seen, *seen | covered) & bit != 0 {
-            if self.ancestors.contains(&(print, budget)) {
-                return Err(Promise::Progress.broken("this path can go round for ever"));
-            }
-            return Ok(());
-        }
-
-        let (moves, end) = state.moves();
-        if end {
-            state.check_end()?;
-            if state.succeeded != [true; 2] {
-                return Err(Promise::Completion.broken("with no fault, a message never came"));
-            }
-        }
-        self.ancestors.push((print, budget));
-        self.explored.depth = self.explored.depth.max(self.ancestors.len());
-        for (step, cost) in moves {
-            let Some(budget) = budget.after(cost) else { continue };
-            let mut next = state.clone();
-            self.explored.moves += 1;
-            // Once something has gone wrong nobody has to succeed, and forgetting that merges states.
-            if cost != Cost::Free {
-                next.succeeded = [true; 2];
-            }
-            next.make(step, self.tamper)
-                .and_then(|()| self.visit(&next, Some((state, parties)), budget))
-                .inspect_err(|_| self.path.push(describe(state, step)))?;
-        }
-        self.ancestors.pop();
-        Ok(())
-    }
-}
-
-fn describe(state: &State, step: Move) -> String {
-    match step {
-        Move::World(choice) => choice.to_string(),
-        Move::Start { side, .. } => format!("{step:?}: {:?}", state.next_action(side)),
-        Move::PollNotice(side) => {
-            format!("{step:?}: {:?}", state.world.clone().poll(state.endpoints[side]))
-        }
-        _ => format!("{step:?}"),
     }
 }

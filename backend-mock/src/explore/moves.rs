@@ -11,8 +11,10 @@ use std::time::Duration;
 
 use verbatim_core::action::Action;
 use verbatim_core::failure::{Call, Errno};
+use verbatim_core::id::{Owner, Ticket};
 use verbatim_core::{Input, State as Life};
 
+use super::Order;
 use super::state::{ACCEPTOR, CONNECTOR, State, Tamper};
 use crate::Way;
 use crate::check::{Breach, Promise};
@@ -39,6 +41,8 @@ pub(crate) enum Move {
     Close(usize),
     Unlisten,
     Strike(usize, Fault),
+    /// Nothing happens.
+    Pass,
 }
 
 /// What a move takes from the bounds.
@@ -68,35 +72,37 @@ fn is_private(action: &Action) -> bool {
 }
 
 /// Whether news that the action causes, or rules out, can overtake its result. Any other runs and
-/// answers in one move, at any time after it was asked for.
-fn can_be_overtaken(action: &Action) -> bool {
+/// answers in one move, at any time after it was asked for. So do a listener's calls on its sockets.
+fn can_be_overtaken(ticket: Ticket, action: &Action) -> bool {
     use Call::*;
-    matches!(
-        call_of(action),
-        ModifyQp
-            | Connect
-            | Accept
-            | Establish
-            | Notify
-            | Disconnect
-            | DestroyQp
-            | ResolveAddr
-            | ResolveRoute
-            | TcpConnect
-            | TcpAccept
-            | TcpSend
-            | MigrateId
-    )
+    matches!(ticket.owner, Owner::Attempt(_))
+        && matches!(
+            call_of(action),
+            ModifyQp
+                | Connect
+                | Accept
+                | Establish
+                | Notify
+                | Disconnect
+                | DestroyQp
+                | ResolveAddr
+                | ResolveRoute
+                | TcpConnect
+                | TcpAccept
+                | TcpSend
+                | MigrateId
+        )
 }
 
 impl State {
     /// The moves to explore, and whether this is a state in which nothing more happens by itself.
     pub fn moves(&self) -> (Vec<(Move, Cost)>, bool) {
-        let mut moves = Vec::new();
-        self.all_moves(&mut moves);
+        let mut moves = self.all_moves(|_| true);
         let free = || moves.iter().filter(|(_, cost)| *cost == Cost::Free).map(|(it, _)| *it);
         let end = free().next().is_none();
-        if let Some(busy) = free().filter_map(|it| self.maker(it)).min().filter(|_| self.prompt) {
+        if let Some(busy) =
+            free().filter_map(|it| self.maker(it)).min().filter(|_| self.order == Order::Prompt)
+        {
             moves.retain(|(it, cost)| *cost != Cost::Free || self.maker(*it) == Some(busy));
         } else if self.floor.is_some()
             && free().any(|it| self.maker(it) == self.floor || !self.is_private(it))
@@ -104,6 +110,12 @@ impl State {
             moves.retain(|(it, _)| self.maker(*it) == self.floor);
         }
         (moves, end)
+    }
+
+    /// The same for one side, when the other is in the middle only. It answers for one that is gone.
+    pub fn moves_of(&self, side: usize) -> Vec<(Move, Cost)> {
+        let host = self.endpoints[side].host();
+        self.all_moves(|choice| self.gone[1 - side] || self.world.host_for(choice) == host)
     }
 
     /// The party whose move it is, unless it is the network's.
@@ -123,13 +135,18 @@ impl State {
             | Move::Close(side)
             | Move::Strike(side, _) => Some(side),
             Move::Unlisten => Some(ACCEPTOR),
+            Move::Pass => None,
         }
     }
 
     /// Users who carry descriptors can speak after any move, so none of theirs is private.
     fn is_private(&self, step: Move) -> bool {
+        !self.way.is_bare() && self.order == Order::Any && self.is_inward(step)
+    }
+
+    /// Whether it looks at nothing of the peer's, or of the wire.
+    pub fn is_inward(&self, step: Move) -> bool {
         match step {
-            _ if self.way.is_bare() || self.prompt => false,
             Move::Start { side, .. } => self.next_action(side).is_some_and(is_private),
             Move::Post { .. } | Move::Strike(..) => false,
             _ => self.maker(step).is_some(),
@@ -138,9 +155,9 @@ impl State {
 
     /// Timers fire for free only when nothing else can happen. Before that, it counts as a fault
     /// that something took so long. Users close for free only once there is no timer either.
-    fn all_moves(&self, moves: &mut Vec<(Move, Cost)>) {
-        let (mut timers, mut closes) = (Vec::new(), Vec::new());
-        for (choice, wait) in self.world.enabled() {
+    fn all_moves(&self, wanted: impl Fn(Choice) -> bool) -> Vec<(Move, Cost)> {
+        let (mut moves, mut timers, mut closes) = (Vec::new(), Vec::new(), Vec::new());
+        for (choice, wait) in self.world.enabled().filter(|(choice, _)| wanted(*choice)) {
             match wait {
                 Duration::ZERO => moves.push((Move::World(choice), Cost::Free)),
                 _ => timers.push(Move::World(choice)),
@@ -176,15 +193,17 @@ impl State {
         moves.extend(
             closes.into_iter().map(|it| (it, if waiting { Cost::Close } else { Cost::Free })),
         );
-        if waiting {
+        if waiting || self.order == Order::SideBySide {
             for side in [ACCEPTOR, CONNECTOR].into_iter().filter(|it| self.party(*it).is_some()) {
                 moves.extend(self.faults(side).map(|it| (Move::Strike(side, it), Cost::Fault)));
             }
         }
+        moves
     }
 
     fn faults(&self, side: usize) -> [Fault; 9] {
         let (host, other) = (self.endpoints[side].host(), self.endpoints[1 - side].host());
+        let victim = if self.order == Order::SideBySide { host } else { other };
         [
             Fault::PortDown { host, device: 0 },
             Fault::RemoveAddress { host, device: 0 },
@@ -192,8 +211,8 @@ impl State {
             Fault::QueuePairError { host, nth: 0, announced: true },
             Fault::QueuePairError { host, nth: 0, announced: false },
             Fault::CompletionQueueError { host, nth: 0 },
-            Fault::Kill(other),
-            Fault::Crash(other),
+            Fault::Kill(victim),
+            Fault::Crash(victim),
             Fault::Partition(host, other),
         ]
     }
@@ -210,7 +229,9 @@ impl State {
         if !(cuts_off && matches!(fault, Fault::Partition(..))) {
             self.world.strike(fault);
         }
-        if cuts_off {
+        if cuts_off && self.order == Order::SideBySide {
+            self.write_off(1 - side, true);
+        } else if cuts_off {
             self.world.strike(Fault::Crash(self.endpoints[1 - side].host()));
         }
     }
@@ -220,9 +241,11 @@ impl State {
         self.floor = self.maker(next).filter(|_| self.is_private(next));
         match next {
             Move::World(choice) => drop(self.world.apply_in(choice, &mut self.blocks)),
+            Move::Pass => {}
             Move::Strike(side, fault) => self.strike(side, fault),
             Move::Start { side, fails } => {
-                let late = !fails && self.next_action(side).is_some_and(can_be_overtaken);
+                let next = self.party(side).and_then(|party| party.actions.front());
+                let late = !fails && next.is_some_and(|(ticket, it)| can_be_overtaken(*ticket, it));
                 self.start_action(side, doom(fails), !late);
             }
             Move::Post { side, fails } => self.flush(side, doom(fails), tamper)?,
@@ -254,6 +277,17 @@ impl State {
         self.take_results(tamper)?;
         self.tidy()?;
         Ok(())
+    }
+
+    pub fn describe(&self, step: Move) -> String {
+        match step {
+            Move::World(choice) => choice.to_string(),
+            Move::Start { side, .. } => format!("{step:?}: {:?}", self.next_action(side)),
+            Move::PollNotice(side) => {
+                format!("{step:?}: {:?}", self.world.clone().poll(self.endpoints[side]))
+            }
+            _ => format!("{step:?}"),
+        }
     }
 
     /// For a state in which nothing more happens by itself.

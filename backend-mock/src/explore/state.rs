@@ -15,9 +15,9 @@ use verbatim_core::{
 use verbatim_rdma::backend::Report;
 use verbatim_rdma::journal::Answer;
 
-use super::Exploration;
 use super::talk::{Blocks, Talk, View};
 use super::users::Word;
+use super::{Exploration, Order};
 use crate::Way;
 use crate::check::{Breach, Checked, Output, contract, nothing_is_left};
 use crate::world::{EndpointId, Profile, Resource, Site, World};
@@ -44,11 +44,11 @@ pub(crate) struct Party {
 /// Stands for a fault in an engine, to test the checkers.
 pub(crate) type Tamper<'a> = &'a dyn Fn(&Input<'_>, &mut Engine, &mut Output);
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct State {
     pub profile: Profile,
     pub way: Way,
-    pub prompt: bool,
+    pub order: Order,
     pub world: World,
     pub blocks: Blocks,
     pub endpoints: [EndpointId; 2],
@@ -59,12 +59,17 @@ pub(crate) struct State {
     pub succeeded: [bool; 2],
     /// The party that has made a private move, and no public one since.
     pub floor: Option<usize>,
+    /// Side by side: how often each has spoken, whether it will never again have a queue pair that
+    /// works, and whether it has been written off.
+    pub said: [u8; 2],
+    pub spent: [bool; 2],
+    pub gone: [bool; 2],
 }
 
 impl State {
     /// The acceptor listens, and the connector has just begun.
     pub fn new(search: Exploration, tamper: Tamper<'_>) -> Result<Self, Breach> {
-        let (mut world, Exploration { device, way, prompt, channel, .. }) = (World::new(), search);
+        let (mut world, Exploration { device, way, order, channel, .. }) = (World::new(), search);
         let endpoints = [(); 2].map(|()| {
             let host = world.add_host([if channel {
                 device.forbids_receiver_not_ready()
@@ -76,15 +81,18 @@ impl State {
         let mut state = Self {
             profile: device.profile,
             way,
-            prompt,
+            order,
             parties: endpoints
                 .map(|endpoint| Some(Rc::new(Party::new(&mut world, endpoint, search)))),
             world,
             blocks: Blocks::default(),
             endpoints,
             words: Default::default(),
-            succeeded: [false; 2],
+            succeeded: [order == Order::SideBySide; 2],
             floor: None,
+            said: [0; 2],
+            spent: [false; 2],
+            gone: [false; 2],
         };
         let address = (Site { host: endpoints[ACCEPTOR].host(), device: 0 }.ip(true), PORT).into();
         let (setup, target) = match way {
@@ -129,11 +137,15 @@ impl State {
         }
     }
 
-    /// A result can be late on its way to the endpoint, so it need not wait there too.
+    /// A result can be late on its way to the endpoint, so it need not wait there too. Nor does the
+    /// carrier's news, which an endpoint hands to its engine as it reads it.
     pub fn take_results(&mut self, tamper: Tamper<'_>) -> Result<(), Breach> {
         for side in [ACCEPTOR, CONNECTOR] {
             while self.world.has_result(self.endpoints[side]) {
                 self.poll(side, tamper)?;
+            }
+            while let Some(notice) = self.world.poll_carrier(self.endpoints[side]) {
+                self.feed(side, &Input::Notice(notice), tamper)?;
             }
         }
         contract(&self.world)

@@ -31,6 +31,30 @@ pub(super) struct Stream {
     dialling: bool,
 }
 
+impl Stream {
+    pub fn is_answered(&self) -> bool {
+        !self.dialling
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.ends.iter().any(|end| end.holder.is_some())
+    }
+
+    /// How much is on its way to `host`.
+    pub fn inbound(&self, host: HostId) -> usize {
+        let ends = self.ends.iter().filter(|end| end.host == Some(host));
+        ends.map(|end| end.inbound.len() + usize::from(end.ending.is_some())).sum()
+    }
+
+    /// Loses the end on `host`, and all that is in flight.
+    pub fn sever(&mut self, host: HostId) {
+        for end in &mut self.ends {
+            end.holder.take_if(|_| end.host == Some(host));
+            (end.inbound, end.ending, end.told) = (Vec::new(), None, true);
+        }
+    }
+}
+
 fn holder_of(endpoint: EndpointId, line: Line) -> Holder {
     match line {
         Line::Attempt(attempt) => Holder::Attempt(Key { endpoint, attempt }),
@@ -133,6 +157,12 @@ impl World {
         stream.ends[0].host.zip(stream.ends[1].host).is_some_and(|(a, b)| self.hosts_meet(a, b))
     }
 
+    pub(super) fn dial_gets_through(&self, key: Key) -> bool {
+        let stream = self.streams.get(&key).filter(|stream| self.passes(stream));
+        let listener = |end: &End| self.find_listener(end.host?, true, end.address);
+        stream.is_some_and(|stream| listener(&stream.ends[1]).is_some())
+    }
+
     pub(super) fn answer_dial(&mut self, key: Key) {
         let Some(stream) = self.streams.get(&key) else { return };
         let timeout = key.stream(Side::Acceptor, Kind::Timeout);
@@ -220,6 +250,13 @@ impl World {
         self.notify(endpoint, Notice::Carrier(notice));
     }
 
+    /// The carrier's next notice, ahead of any from the devices.
+    pub(crate) fn poll_carrier(&mut self, endpoint: EndpointId) -> Option<Notice> {
+        let notices = &mut self.endpoint_mut(endpoint).notices;
+        let place = notices.iter().position(|(notice, _)| matches!(notice, Notice::Carrier(_)))?;
+        Some(notices.remove(place)?.0)
+    }
+
     /// The lines whose notices go to `endpoint`.
     pub(super) fn lines_of(&self, endpoint: EndpointId) -> Vec<Holder> {
         let holders = self.streams.values().flat_map(|it| &it.ends).filter_map(|end| end.holder);
@@ -231,7 +268,7 @@ impl World {
         self.host_mut(holder.host()).give_back(Resource::Sockets, false);
         let Some(stream) = self.streams.get_mut(&key) else { return };
         stream.ends[side as usize].holder = None;
-        if stream.ends.iter().all(|end| end.holder.is_none()) {
+        if !stream.is_held() {
             self.streams.remove(&key);
             self.agenda.forget(key.stream(Side::Connector, Kind::Bytes));
             self.agenda.forget(key.stream(Side::Acceptor, Kind::Bytes));

@@ -251,6 +251,21 @@ impl Agenda {
         }
     }
 
+    /// Moves the choices that are `wanted` to an agenda of their own.
+    pub(super) fn take_where(&mut self, wanted: impl Fn(Choice) -> bool) -> Self {
+        let mut taken = Self::default();
+        self.enabled.retain(|&choice, (wait, _)| {
+            wanted(choice).then(|| taken.enabled.insert(choice, (*wait, Aside(0)))).is_none()
+        });
+        self.parked.retain(|&choice| !(wanted(choice) && taken.parked.insert(choice)));
+        taken
+    }
+
+    pub(super) fn merge(&mut self, other: Self) {
+        self.enabled.extend(other.enabled);
+        self.parked.extend(other.parked);
+    }
+
     pub(super) fn is_parked(&self, choice: Choice) -> bool {
         self.parked.contains(&choice)
     }

@@ -16,7 +16,7 @@ use verbatim_core::notice::{Arrival, CmEvent, Greeting, Notice};
 use super::cm::{Binding, Id, Stage};
 use super::iwarp::Packet;
 use super::queue_pair::State;
-use super::{Holder, Key, Kind, Profile, Resource, Side, Site, World};
+use super::{Holder, HostId, Key, Kind, Profile, Resource, Side, Site, World};
 
 const GAVE_UP: i32 = 4;
 const NO_LISTENER: i32 = 8;
@@ -56,6 +56,24 @@ impl Link {
 
     pub fn has_mail_for(&self, side: Side) -> bool {
         self.end(side).mail != 0
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.0.iter().any(|end| end.holder.is_some())
+    }
+
+    /// How many messages are on their way to `host`.
+    pub fn inbound(&self, host: HostId) -> usize {
+        let ends = self.0.iter().filter(|end| end.site.host == host);
+        ends.map(|end| end.mail.count_ones() as usize + end.inbound.len()).sum()
+    }
+
+    /// Loses the end on `host`, and all that is in flight.
+    pub fn sever(&mut self, host: HostId) {
+        for end in &mut self.0 {
+            end.holder.take_if(|_| end.site.host == host);
+            (end.mail, end.rejection, end.inbound) = Default::default();
+        }
     }
 }
 
@@ -314,7 +332,7 @@ impl World {
         let Some(link) = self.links.get(&key) else { return };
         let travelling = link.end(Side::Acceptor).mail & 1 << Kind::Request as u32 != 0
             && !self.agenda.is_parked(key.link(Side::Acceptor, Kind::Request));
-        if link.0.iter().all(|end| end.holder.is_none()) && !travelling {
+        if !link.is_held() && !travelling {
             self.links.remove(&key);
             self.agenda.forget(key.link(Side::Connector, Kind::Request));
             self.agenda.forget(key.link(Side::Acceptor, Kind::Request));

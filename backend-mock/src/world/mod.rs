@@ -13,6 +13,7 @@ mod choice;
 mod cm;
 mod completion;
 mod fault;
+mod halves;
 mod handshake;
 mod host;
 mod iwarp;
@@ -40,6 +41,7 @@ pub(crate) use actions::call_of;
 use choice::{Agenda, Aside, Side, Subject};
 pub use choice::{Choice, Kind};
 pub use fault::Fault;
+pub(crate) use halves::Private;
 pub use host::Resource;
 pub(crate) use host::Site;
 use host::{Device, Host, MAX_DEVICES, MAX_HOSTS};
@@ -121,6 +123,22 @@ struct Endpoint {
     busy_queues: VecDeque<CompletionQueueId>,
 }
 
+impl Endpoint {
+    fn new(id: EndpointId, open: bool) -> Self {
+        Self {
+            id,
+            open,
+            results: VecDeque::new(),
+            notices: VecDeque::new(),
+            queues: BTreeMap::new(),
+            last_queue: 0,
+            met_peer: Aside::default(),
+            peers: Aside::default(),
+            busy_queues: VecDeque::new(),
+        }
+    }
+}
+
 /// Every simulated host and all that is in flight between them.
 ///
 /// Most tests want a [`Network`](crate::Network), which adds a clock and real memory. A world by
@@ -174,17 +192,7 @@ impl World {
     /// Opens an endpoint on `host`. On a host that has crashed, it is dead from the start.
     pub fn open(&mut self, host: HostId) -> EndpointId {
         let id = EndpointId { number: self.endpoints.len() as u32, host };
-        self.endpoints.push(Endpoint {
-            id,
-            open: !self.host(host).crashed,
-            results: VecDeque::new(),
-            notices: VecDeque::new(),
-            queues: BTreeMap::new(),
-            last_queue: 0,
-            met_peer: Aside::default(),
-            peers: Aside::default(),
-            busy_queues: VecDeque::new(),
-        });
+        self.endpoints.push(Endpoint::new(id, !self.host(host).crashed));
         id
     }
 

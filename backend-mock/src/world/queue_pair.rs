@@ -86,6 +86,53 @@ pub(super) struct QueuePair {
 }
 
 impl QueuePair {
+    fn new(
+        site: Site,
+        number: u32,
+        domain: DomainId,
+        queue: CompletionQueueId,
+        capacity: Capacity,
+    ) -> Self {
+        Self {
+            site,
+            number,
+            domain,
+            queue,
+            capacity,
+            state: State::Reset,
+            remote_access: false,
+            aim: None,
+            sending: Sending::default(),
+            reads: ReadDepths::default(),
+            min_rnr_timer: 0,
+            link: None,
+            sends: VecDeque::new(),
+            receives: VecDeque::new(),
+            sent: 0,
+            reads_sent: 0,
+            slots: [0; 2],
+            silent: 0,
+            unpolled: 0,
+            retried: 0,
+            rnr_retried: 0,
+            starved: None,
+            peer_was_ready: false,
+            heard: false,
+            lost: false,
+            leaked: false,
+        }
+    }
+
+    /// All that a peer can tell of it once it has failed.
+    pub fn husk(&self) -> Self {
+        let Self { site, number, domain, queue, capacity, peer_was_ready, .. } = *self;
+        Self {
+            state: State::Error,
+            peer_was_ready,
+            ..Self::new(site, number, domain, queue, capacity)
+        }
+    }
+
     fn depth(&self) -> u32 {
         self.capacity.send_depth + self.capacity.receive_depth
     }
@@ -128,34 +175,7 @@ impl World {
         let next = FIRST_NUMBER + device.numbers.len() as u32;
         let number = device.free_numbers.pop_first().unwrap_or(next);
         device.numbers.insert(number, key);
-        let queue_pair = QueuePair {
-            site,
-            number,
-            domain,
-            queue,
-            capacity,
-            state: State::Reset,
-            remote_access: false,
-            aim: None,
-            sending: Sending::default(),
-            reads: ReadDepths::default(),
-            min_rnr_timer: 0,
-            link: None,
-            sends: VecDeque::new(),
-            receives: VecDeque::new(),
-            sent: 0,
-            reads_sent: 0,
-            slots: [0; 2],
-            silent: 0,
-            unpolled: 0,
-            retried: 0,
-            rnr_retried: 0,
-            starved: None,
-            peer_was_ready: false,
-            heard: false,
-            lost: false,
-            leaked: false,
-        };
+        let queue_pair = QueuePair::new(site, number, domain, queue, capacity);
         self.queue_pairs.insert(key, Box::new(queue_pair));
         Ok(Done::QueuePair { number, inline: capacity.inline })
     }

@@ -23,7 +23,7 @@ fn rnr_wait(code: u8) -> Duration {
 
 impl World {
     /// The queue pair that would take packets from `key` now.
-    fn peer_of(&self, key: Key) -> Option<Key> {
+    pub(super) fn peer_of(&self, key: Key) -> Option<Key> {
         let ours = self.queue_pairs.get(&key)?;
         let aim = ours.aim.filter(|_| self.has_path(ours))?;
         let peer = self.aimed_at(aim)?;

@@ -8,12 +8,6 @@ fn exhaust(name: &str, search: Exploration, at_least: u64) {
     assert!(explored.states >= at_least, "{name}: {explored:?}");
 }
 
-fn exhaust_all(bound: fn(Exploration) -> Exploration, at_least: u64) {
-    for (profile, way) in Way::combinations() {
-        exhaust(&format!("{profile}, {way}"), bound(Exploration::new(profile, way)), at_least);
-    }
-}
-
 #[test]
 fn every_order_of_an_undisturbed_connection_keeps_every_promise() {
     for (profile, way) in [(Profile::Iwarp, Way::Cm), (Profile::Roce, Way::BareWithProbe)] {
@@ -27,16 +21,27 @@ fn every_order_of_an_undisturbed_prompt_channel_keeps_every_promise() {
 }
 
 #[test]
-#[ignore = "long"]
-fn every_order_with_a_close_or_a_fault_keeps_every_promise() {
-    exhaust_all(|search| search.faults(0).closes(1), 1000);
-    exhaust_all(|search| search.faults(1).closes(0), 1000);
+fn every_order_of_a_bare_connection_with_a_fault_keeps_every_promise() {
+    let search = Exploration::new(Profile::Roce, Way::Bare).side_by_side();
+    exhaust("a fault", search.faults(1).closes(0), 1000);
 }
 
 #[test]
 #[ignore = "long"]
-fn every_prompt_order_with_two_faults_and_a_close_keeps_every_promise() {
-    exhaust_all(|search| search.prompt().faults(2).closes(1), 1000);
+fn every_undisturbed_order_succeeds_for_every_profile_and_way() {
+    for (profile, way) in Way::combinations() {
+        let search = Exploration::new(profile, way).faults(0).closes(0);
+        exhaust(&format!("{profile}, {way}, calm"), search, 100);
+    }
+}
+
+#[test]
+#[ignore = "long"]
+fn every_order_with_two_faults_and_a_close_keeps_every_promise() {
+    for (profile, way) in Way::combinations() {
+        let search = Exploration::new(profile, way).side_by_side().faults(2).closes(1);
+        exhaust(&format!("{profile}, {way}"), search, 100_000);
+    }
 }
 
 #[test]
