@@ -96,7 +96,10 @@ impl Channel {
             cx.raw.close(self.id);
         }
         self.link.accepting = false;
-        self.link.phase = Phase::Draining { retrying };
+        // Only a channel that reconnects outlives an attempt that was ready. Any other ends here and
+        // begins afresh, even if its user asked for the next attempt before hearing of this end.
+        let goes_on = retrying && (self.reconnects || !self.link.was_ready);
+        self.link.phase = Phase::Draining { retrying: goes_on };
         self.link.transfers.cut_off();
         cx.stop_timers(self.id);
         cx.raw.emit(Event::Ended { connection: self.id, cause, retrying });
@@ -143,6 +146,7 @@ impl Channel {
         let room = hello.packet.min(self.config.packet) as usize - Header::LENGTH;
         link.outgoing = Outgoing::new(room, usize::from(self.config.most) * 2);
         (link.phase, link.accepting, link.listening) = (Phase::Open, true, true);
+        link.was_ready = true;
         // What was refused may go another way under this peer's limits, at another cost.
         self.blocked = self.blocked.and(Some(0));
         self.watch_peer(cx);

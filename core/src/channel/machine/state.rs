@@ -73,6 +73,7 @@ pub(super) struct Link {
     pub accepting: bool,
     /// Whether packets are believed: from the peer's hello to its first violation.
     pub listening: bool,
+    pub was_ready: bool,
     pub window: Window,
     pub budget: Budget,
     pub blocks: Blocks,
@@ -123,6 +124,7 @@ impl Link {
             phase: Phase::Down,
             accepting: false,
             listening: false,
+            was_ready: false,
             window: Window::new(config.least, config.most),
             budget: Budget::new(config.message_budget),
             blocks: Blocks::new(config),

@@ -1,5 +1,6 @@
 //! The faults that raw connections meet in set-up and teardown, once more with a channel on top.
 
+use std::io::{Read, Write};
 use std::time::Duration;
 
 use verbatim_core::notice::{CmEvent, DeviceEvent, Notice, QueuePairEvent};
@@ -343,4 +344,29 @@ fn a_channel_connects_out_of_band_and_carries_its_greeting() {
         assert_eq!(greeting.unwrap(), b"sixteen bytes...");
         converse(&mut rig, ends);
     }
+}
+
+#[test]
+fn a_start_ahead_of_the_news_of_an_end_still_gives_a_stream_of_its_own() {
+    // Only here is the end held back, until the receives have been flushed.
+    let mut rig = Rig::mock(0, Profile::Roce);
+    let [a, b] = rig.open(ChannelConfig::new());
+    rig[B].stream(b).write_all(b"old").unwrap();
+    rig[B].stream(b).shutdown().unwrap();
+    rig.run_for(MOMENT);
+    rig.network().hold(|choice| choice.kind() == Kind::FlushReceive);
+    rig[B].close(b).unwrap();
+    rig.run_for(MOMENT);
+    let address = rig.address;
+    assert_eq!(rig[A].state(a), Ok(State::Closing));
+    rig[A].start(a, address).unwrap();
+    rig.network().release();
+
+    rig.take(A, |event| matches!(event, Event::Ended { retrying: true, .. }));
+    let b = rig.accept(plain());
+    let ends = [rig.ready(A, a), rig.ready(B, b)];
+    rig[B].stream(b).write_all(b"new").unwrap();
+    converse(&mut rig, ends);
+    let mut bytes = [0; 8];
+    assert_eq!((rig[A].stream(a).read(&mut bytes).unwrap(), &bytes[..3]), (3, &b"new"[..]));
 }
