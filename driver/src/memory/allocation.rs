@@ -1,14 +1,18 @@
 //! Memory that is not registered.
 
+use std::alloc::{self, Layout};
 use std::any::Any;
 use std::fmt;
 use std::ptr::NonNull;
 
 use memmap2::{MmapOptions, MmapRaw};
-use verbatim_core::failure::Call;
+use verbatim_core::failure::{Call, Errno, Failure};
 
 use crate::Error;
 use crate::error::failure;
+
+/// Up to this length, pages come from the heap. A mapping would cost more than all else about them.
+const SMALL: usize = 64 << 10;
 
 /// Initialised memory that can be [registered](crate::Domain::register).
 pub struct Allocation {
@@ -18,6 +22,8 @@ pub struct Allocation {
 
 enum Owner {
     Pages(#[expect(dead_code, reason = "it unmaps on drop")] MmapRaw),
+    /// Whole pages of the heap.
+    Block(Layout),
     /// Of a `Vec` that was taken apart, so that no reference to its bytes exists.
     Heap {
         capacity: usize,
@@ -39,6 +45,18 @@ impl Allocation {
     pub fn zeroed(length: usize) -> Result<Self, Error> {
         if length == 0 || isize::try_from(length).is_err() {
             return Err(Error::BadSize);
+        }
+        // SAFETY: it only reads a constant of the system.
+        let page = usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) });
+        if let (..=SMALL, Ok(Ok(layout))) =
+            (length, page.map(|it| Layout::from_size_align(length, it)))
+        {
+            let layout = layout.pad_to_align();
+            // SAFETY: the size is not zero.
+            let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
+            let start = start.ok_or(Failure::new(Call::Mmap, Errno::ENOMEM))?;
+            let memory = NonNull::slice_from_raw_parts(start, length);
+            return Ok(Self { memory, owner: Owner::Block(layout) });
         }
         let pages = MmapOptions::new().len(length).map_anon();
         let pages = MmapRaw::from(pages.map_err(|error| failure(Call::Mmap, &error))?);
@@ -81,7 +99,7 @@ impl Allocation {
 
     /// Whether the bytes are the user's own, and so are a new buffer's contents.
     pub(super) const fn has_contents(&self) -> bool {
-        !matches!(self.owner, Owner::Pages(_))
+        !matches!(self.owner, Owner::Pages(_) | Owner::Block(_))
     }
 }
 
@@ -103,9 +121,13 @@ impl From<Box<[u8]>> for Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if let Owner::Heap { capacity } = self.owner {
+        let start = self.memory.as_ptr().cast::<u8>();
+        match self.owner {
             // SAFETY: these are the parts that `from` took.
-            drop(unsafe { Vec::from_raw_parts(self.memory.as_ptr().cast::<u8>(), 0, capacity) });
+            Owner::Heap { capacity } => drop(unsafe { Vec::from_raw_parts(start, 0, capacity) }),
+            // SAFETY: `zeroed` allocated it with this layout.
+            Owner::Block(layout) => unsafe { alloc::dealloc(start, layout) },
+            Owner::Pages(_) | Owner::Foreign(_) => {}
         }
     }
 }
