@@ -94,8 +94,8 @@ impl Verbs {
     /// the connect on iWARP, which siw holds for over two minutes if the host is silent. While all
     /// threads are taken, new attempts wait their turn or end at their deadline.
     #[must_use]
-    pub fn with_workers(mut self, threads: NonZeroUsize) -> Self {
-        self.peer_workers.limit = threads.get();
+    pub fn with_workers(self, threads: NonZeroUsize) -> Self {
+        self.peer_workers.set_limit(threads.get());
         self
     }
 
@@ -134,6 +134,29 @@ impl Verbs {
         }
     }
 
+    #[inline(always)]
+    fn has_news(&self) -> bool {
+        self.cm_readable || self.mailbox.has_mail() || !self.reports.is_empty()
+    }
+
+    fn next_report(&mut self) -> Option<Report> {
+        if let Some(report) = self.reports.pop_front() {
+            return Some(report);
+        }
+        if !self.process.is_current() {
+            return None;
+        }
+        if let Some(report) = self.read_mail() {
+            return Some(report);
+        }
+        if !self.cm_readable {
+            return None;
+        }
+        let notice = self.cm.read();
+        self.cm_readable = notice.is_some();
+        notice.map(Report::Notice)
+    }
+
     fn read_mail(&mut self) -> Option<Report> {
         loop {
             let report = match self.mailbox.receive()? {
@@ -162,6 +185,14 @@ impl Verbs {
     }
 }
 
+#[inline]
+fn monotonic_nanos() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only writes `time`, and cannot fail for this clock.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
 // SAFETY: completions and results are the device's own. A post counts a request as refused only
 // when the provider names it, and a device is reported lost only on the kernel's word.
 unsafe impl Backend for Verbs {
@@ -171,8 +202,10 @@ unsafe impl Backend for Verbs {
 
     #[inline]
     fn now(&self) -> Instant {
-        static ORIGIN: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
-        Instant::ZERO + ORIGIN.elapsed()
+        // `std::time::Instant` reads the same clock, but its arithmetic costs as much again.
+        static ORIGIN: LazyLock<u64> = LazyLock::new(monotonic_nanos);
+        let origin = *ORIGIN;
+        Instant::from_nanos(monotonic_nanos().saturating_sub(origin))
     }
 
     fn seed(&mut self) -> u64 {
@@ -228,28 +261,12 @@ unsafe impl Backend for Verbs {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self) -> Option<Report> {
-        if let Some(report) = self.reports.pop_front() {
-            return Some(report);
-        }
-        if !self.process.is_current() {
-            return None;
-        }
-        if self.mailbox.has_mail()
-            && let Some(report) = self.read_mail()
-        {
-            return Some(report);
-        }
-        if !self.cm_readable {
-            return None;
-        }
-        let notice = self.cm.read();
-        self.cm_readable = notice.is_some();
-        notice.map(Report::Notice)
+        if self.has_news() { self.next_report() } else { None }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn post(&mut self, batch: Batch<'_>) -> Result<(), PartialPost> {
         let refused = |failure| PartialPost { taken: 0, failure };
         self.process.check().map_err(refused)?;
@@ -270,8 +287,7 @@ unsafe impl Backend for Verbs {
         }
         self.completions.arm();
         // No descriptor will announce what is already waiting.
-        let waiting = self.cm_readable || self.mailbox.has_mail() || !self.reports.is_empty();
-        waiting.then_some(Instant::ZERO)
+        self.has_news().then_some(Instant::ZERO)
     }
 }
 

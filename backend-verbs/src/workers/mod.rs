@@ -1,9 +1,12 @@
 //! A capped pool of threads for calls that can block.
+//!
+//! Most such calls return at once. So only one thread at a time is woken or started, and it fetches
+//! the next if it leaves work behind: a burst then costs few threads, and a stuck call holds up none.
 
 use std::collections::VecDeque;
-use std::fmt;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use std::{fmt, io};
 
 use verbatim_rdma::backend::Report;
 use verbatim_rdma::backend::action::Outcome;
@@ -34,7 +37,6 @@ impl fmt::Debug for Job {
 
 #[derive(Debug)]
 pub(crate) struct Workers {
-    pub limit: usize,
     shared: Arc<Shared>,
 }
 
@@ -48,40 +50,41 @@ struct Shared {
 #[derive(Debug, Default)]
 struct State {
     queue: VecDeque<Job>,
+    limit: usize,
     threads: usize,
     idle: usize,
+    /// A thread is on its way to the queue.
+    fetched: bool,
     closed: bool,
 }
 
 impl Workers {
     pub fn new(limit: usize, mailbox: Arc<Mailbox>) -> Self {
-        let shared =
-            Arc::new(Shared { state: Mutex::default(), work_arrived: Condvar::new(), mailbox });
-        Self { limit, shared }
+        let state = Mutex::new(State { limit, ..State::default() });
+        Self { shared: Arc::new(Shared { state, work_arrived: Condvar::new(), mailbox }) }
+    }
+
+    pub fn set_limit(&self, limit: usize) {
+        lock(&self.shared.state).limit = limit;
     }
 
     /// Queues `job`, whose outcome will arrive in the mailbox.
     pub fn run(&self, job: Job) {
         let mut state = lock(&self.shared.state);
-        if state.queue.len() >= state.idle && state.threads < self.limit {
-            let shared = Arc::clone(&self.shared);
-            let thread = std::thread::Builder::new().name("verbatim-verbs".into());
-            match thread.spawn(move || shared.work()) {
-                Ok(_) => state.threads += 1,
-                Err(_) if state.threads > 0 => {}
-                Err(error) => {
-                    drop(state);
-                    return match job.optional {
-                        Some(_) => self.shared.fail(job, from_io(Call::SpawnThread, &error)),
-                        // Better to hold up the loop than to leak what this would release.
-                        None => self.shared.finish(job),
-                    };
+        match self.shared.fetch_thread(&mut state) {
+            Err(error) if state.threads == 0 => {
+                drop(state);
+                match job.optional {
+                    Some(_) => self.shared.fail(job, from_io(Call::SpawnThread, &error)),
+                    // Better to hold up the loop than to leak what this would release.
+                    None => self.shared.finish(job),
                 }
             }
+            wake => {
+                state.queue.push_back(job);
+                self.shared.release(state, wake);
+            }
         }
-        state.queue.push_back(job);
-        drop(state);
-        self.shared.work_arrived.notify_one();
     }
 
     /// Fails the optional jobs that no thread has started and whose owner is `unwanted`.
@@ -107,21 +110,50 @@ impl Workers {
 }
 
 impl Shared {
-    fn work(&self) {
-        let mut state = lock(&self.state);
+    /// Sees to it that a thread comes to the queue, if one can. Says whether it must be woken.
+    fn fetch_thread(self: &Arc<Self>, state: &mut State) -> io::Result<bool> {
+        if state.fetched || (state.idle == 0 && state.threads >= state.limit) {
+            return Ok(false);
+        }
+        if state.idle == 0 {
+            let shared = Arc::clone(self);
+            std::thread::Builder::new()
+                .name("verbatim-verbs".into())
+                .spawn(move || shared.work())?;
+            state.threads += 1;
+        }
+        state.fetched = true;
+        Ok(state.idle > 0)
+    }
+
+    /// A thread that was woken under the lock would only wait for that.
+    fn release(&self, state: MutexGuard<'_, State>, wake: io::Result<bool>) {
+        drop(state);
+        if let Ok(true) = wake {
+            self.work_arrived.notify_one();
+        }
+    }
+
+    fn work(self: Arc<Self>) {
+        let (mut state, mut tired) = (lock(&self.state), false);
+        state.fetched = false;
         loop {
-            state.idle += 1;
-            (state, _) = (self.work_arrived)
-                .wait_timeout_while(state, LINGER, |state| state.queue.is_empty() && !state.closed)
-                .unwrap_or_else(PoisonError::into_inner);
-            state.idle -= 1;
-            let Some(job) = state.queue.pop_front() else {
+            if let Some(job) = state.queue.pop_front() {
+                let wake =
+                    if state.queue.is_empty() { Ok(false) } else { self.fetch_thread(&mut state) };
+                self.release(state, wake);
+                self.finish(job);
+                (state, tired) = (lock(&self.state), false);
+            } else if tired || state.closed {
                 state.threads -= 1;
                 return;
-            };
-            drop(state);
-            self.finish(job);
-            state = lock(&self.state);
+            } else {
+                state.idle += 1;
+                let woken = self.work_arrived.wait_timeout(state, LINGER);
+                let (guard, wait) = woken.unwrap_or_else(PoisonError::into_inner);
+                (state, tired) = (guard, wait.timed_out());
+                (state.idle, state.fetched) = (state.idle - 1, false);
+            }
         }
     }
 

@@ -68,3 +68,18 @@ fn only_optional_jobs_that_have_not_started_are_withdrawn() {
     assert_eq!(next(&mailbox), (0, Ok(Done::Nothing)));
     assert_eq!(next(&mailbox), (1, Ok(Done::Nothing)));
 }
+
+#[test]
+fn a_burst_of_calls_that_all_block_gets_a_thread_for_each() {
+    let mailbox = Arc::new(Mailbox::default());
+    let workers = Workers::new(8, Arc::clone(&mailbox));
+    // The later rounds find the threads asleep.
+    for round in 0..20 {
+        let all = Arc::new(std::sync::Barrier::new(8));
+        for step in 0..8 {
+            let all = Arc::clone(&all);
+            workers.run(job(step, None, move || _ = all.wait()));
+        }
+        assert_eq!((0..8).map(|_| next(&mailbox).0).sum::<u64>(), 28, "round {round}");
+    }
+}
