@@ -42,14 +42,14 @@ impl Poster {
     /// # Safety
     ///
     /// The queue pair must be live, and the device free to use the batch's segments.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post(&mut self, qp: *mut ibv_qp, batch: Batch<'_>) -> Result<(), PartialPost> {
         match batch.queue() {
-            Queue::Send => post_chains(&mut self.sends, batch, |list, bad| {
+            Queue::Send => post_batch(&mut self.sends, batch, |list, bad| {
                 // SAFETY: the caller's promise, and the list is well formed.
                 unsafe { sys::ibv_post_send(qp, list, bad) }
             }),
-            Queue::Receive => post_chains(&mut self.receives, batch, |list, bad| {
+            Queue::Receive => post_batch(&mut self.receives, batch, |list, bad| {
                 // SAFETY: as above.
                 unsafe { sys::ibv_post_recv(qp, list, bad) }
             }),
@@ -69,7 +69,7 @@ trait Link {
 impl Link for ibv_send_wr {
     const CALL: Call = Call::PostSend;
 
-    #[inline]
+    #[inline(always)]
     fn fill(&mut self, request: &WorkRequest, segments: &[Segment]) -> bool {
         self.opcode = match (request.opcode, request.immediate) {
             (Opcode::Send, None) => sys::IBV_WR_SEND,
@@ -99,7 +99,7 @@ impl Link for ibv_send_wr {
 impl Link for ibv_recv_wr {
     const CALL: Call = Call::PostRecv;
 
-    #[inline]
+    #[inline(always)]
     fn fill(&mut self, request: &WorkRequest, segments: &[Segment]) -> bool {
         self.wr_id = request.id.0;
         self.sg_list = segments.as_ptr().cast_mut().cast();
@@ -113,7 +113,22 @@ impl Link for ibv_recv_wr {
     }
 }
 
-#[inline]
+#[inline(always)]
+fn post_batch<Wr: Link>(
+    chain: &mut [Wr; CHAIN],
+    batch: Batch<'_>,
+    post: impl FnMut(*mut Wr, *mut *mut Wr) -> c_int,
+) -> Result<(), PartialPost> {
+    // A request that comes alone is one that somebody waits for.
+    if let Some((request, segments)) = batch.sole()
+        && chain[0].fill(request, segments)
+    {
+        return post_chain(&mut chain[..1], post);
+    }
+    post_chains(chain, batch, post)
+}
+
+#[inline(never)]
 fn post_chains<Wr: Link>(
     chain: &mut [Wr; CHAIN],
     batch: Batch<'_>,
@@ -137,7 +152,7 @@ fn post_chains<Wr: Link>(
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn post_chain<Wr: Link>(
     chain: &mut [Wr],
     post: impl FnOnce(*mut Wr, *mut *mut Wr) -> c_int,
@@ -179,7 +194,7 @@ mod tests {
         let segments = vec![Segment::default(); requests.len()];
         let batch = Batch::new(AttemptId::new(0, 0), Queue::Send, &requests, &segments, 1);
         let mut seen = Vec::new();
-        let result = post_chains(&mut Poster::new().sends, batch, |mut link, bad| {
+        let result = post_batch(&mut Poster::new().sends, batch, |mut link, bad| {
             // SAFETY: the list is well formed, and `bad` may be written.
             unsafe {
                 while !link.is_null() && (*link).wr_id != refused {
@@ -196,6 +211,14 @@ mod tests {
     #[test]
     fn a_batch_longer_than_a_chain_is_posted_whole_and_in_order() {
         assert_eq!(post(150, 150, true, 0), (None, (0..150).collect()));
+    }
+
+    #[test]
+    fn a_request_that_comes_alone_is_posted_or_refused_like_any_other() {
+        assert_eq!(
+            (post(1, 1, true, 0), post(1, 0, true, libc::ENOMEM).0),
+            ((None, vec![0]), Some(0))
+        );
     }
 
     #[test]

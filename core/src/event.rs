@@ -95,18 +95,19 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    /// Queues an event. With room made beforehand, the compiler builds it in its place.
+    /// Queues an event. Where there is room for sure, the compiler builds it in its place.
     #[inline(always)]
-    pub(crate) fn emit(&mut self, event: Event) {
-        let event = core::mem::ManuallyDrop::new(event);
-        while self.events.len() == self.events.capacity() {
-            self.make_room();
+    pub(crate) fn emit(&mut self, event: impl FnOnce() -> Event) {
+        if self.events.len() == self.events.capacity() {
+            self.grow_and_emit(event());
+        } else {
+            self.events.push_back(event());
         }
-        self.events.push_back(core::mem::ManuallyDrop::into_inner(event));
     }
 
     #[cold]
-    fn make_room(&mut self) {
-        self.events.reserve(1);
+    #[inline(never)]
+    fn grow_and_emit(&mut self, event: Event) {
+        self.events.push_back(event);
     }
 }

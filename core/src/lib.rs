@@ -72,6 +72,8 @@ mod vocabulary;
 
 pub use cause::{Cause, RejectReason};
 pub use config::{Config, ConfigError, PrivateDataLimits, Setting};
+#[doc(hidden)]
+pub use connection::Successes;
 pub use connection::{Connection, Handled, Info, Resource, Resources, Role, State, Step, Target};
 pub use engine::{Engine, EngineConfig, Input, Reply};
 pub use event::{Event, Outbox};

@@ -8,11 +8,13 @@ use crate::time::Instant;
 pub(crate) struct Timers<K> {
     by_key: BTreeMap<K, Instant>,
     by_time: BTreeSet<(Instant, K)>,
+    /// The first of those, which every turn of polling asks for.
+    next: Option<(Instant, K)>,
 }
 
 impl<K> Default for Timers<K> {
     fn default() -> Self {
-        Self { by_key: BTreeMap::new(), by_time: BTreeSet::new() }
+        Self { by_key: BTreeMap::new(), by_time: BTreeSet::new(), next: None }
     }
 }
 
@@ -32,10 +34,12 @@ impl<K: Ord + Copy> Timers<K> {
         if let Some(at) = at {
             self.by_time.insert((at, key));
         }
+        self.next = self.by_time.first().copied();
     }
 
-    pub(crate) fn next(&self) -> Option<(Instant, K)> {
-        self.by_time.first().copied()
+    #[inline]
+    pub(crate) const fn next(&self) -> Option<(Instant, K)> {
+        self.next
     }
 
     /// Removes and returns a key whose time has come.

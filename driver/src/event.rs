@@ -130,6 +130,31 @@ pub enum Event {
     },
 }
 
+/// A raw operation that has succeeded, from [`poll_completed`](crate::Endpoint::poll_completed).
+///
+/// It stands for the operation's [`Event::Completed`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Completed {
+    /// Its connection.
+    pub connection: Connection,
+    /// The value that was given with it.
+    pub context: u64,
+    /// What it was.
+    pub opcode: Opcode,
+    /// What it moved.
+    pub transfer: Transfer,
+    /// Its buffers. After a receive or read, a buffer's length is what arrived in it.
+    pub buffers: Buffers,
+}
+
+impl From<Completed> for Event {
+    #[inline]
+    fn from(Completed { connection, context, opcode, transfer, buffers }: Completed) -> Self {
+        Self::Completed { connection, context, opcode, result: Ok(transfer), buffers }
+    }
+}
+
 impl Event {
     /// The connection that it is about, if any.
     pub const fn connection(&self) -> Option<Connection> {

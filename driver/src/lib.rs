@@ -113,7 +113,7 @@ pub use cancel::CancelToken;
 pub use counters::{ConnectionCounters, Counters, DeviceCounters, Latency, Tally, Traffic};
 pub use endpoint::Endpoint;
 pub use error::{Error, Refused};
-pub use event::Event;
+pub use event::{Completed, Event};
 pub use handle::{Connection, Exposure, Listener, Operation};
 pub use history::History;
 pub use incoming::Incoming;

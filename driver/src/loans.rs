@@ -19,6 +19,23 @@ enum Place<T> {
     Taken(ManuallyDrop<T>),
 }
 
+pub(crate) struct Vacancy<'a, T> {
+    place: &'a mut Place<T>,
+    next: usize,
+    vacant: &'a mut usize,
+}
+
+impl<'a, T> Vacancy<'a, T> {
+    /// Gives the key, and the value in its place.
+    #[inline(always)]
+    pub(crate) fn fill(self, value: T) -> (usize, &'a T) {
+        *self.place = Place::Taken(ManuallyDrop::new(value));
+        let key = mem::replace(self.vacant, self.next);
+        let Place::Taken(value) = self.place else { unreachable!() };
+        (key, value)
+    }
+}
+
 impl<T> Default for Loans<T> {
     fn default() -> Self {
         Self { places: Vec::new(), vacant: 0 }
@@ -32,15 +49,20 @@ impl<T> Loans<T> {
         self.vacant
     }
 
+    /// The place that the next insert will take, unless the table must grow for it.
+    #[inline(always)]
+    pub(crate) fn vacancy(&mut self) -> Option<Vacancy<'_, T>> {
+        let place = self.places.get_mut(self.vacant)?;
+        let Place::Vacant { next } = *place else { return None };
+        Some(Vacancy { place, next, vacant: &mut self.vacant })
+    }
+
     #[inline(always)]
     pub(crate) fn insert(&mut self, value: T) -> usize {
-        let (key, value) = (self.vacant, ManuallyDrop::new(value));
+        let value = ManuallyDrop::new(value);
         loop {
-            if let Some(place) = self.places.get_mut(key)
-                && let Place::Vacant { next } = *place
-            {
-                (*place, self.vacant) = (Place::Taken(value), next);
-                return key;
+            if let Some(vacancy) = self.vacancy() {
+                return vacancy.fill(ManuallyDrop::into_inner(value)).0;
             }
             self.grow();
         }
@@ -56,13 +78,19 @@ impl<T> Loans<T> {
     /// If the key is vacant. The engine ends each loan once.
     #[inline(always)]
     pub(crate) fn remove(&mut self, key: usize) -> T {
+        self.remove_after(key, |_| ())
+    }
+
+    /// The same after a last change, which is cheaper where the value lies than on its way out.
+    #[inline(always)]
+    pub(crate) fn remove_after(&mut self, key: usize, change: impl FnOnce(&mut T)) -> T {
         let place = &mut self.places[key];
-        assert!(matches!(place, Place::Taken(_)), "a loan ended twice");
-        let next = mem::replace(&mut self.vacant, key);
-        let Place::Taken(value) = mem::replace(place, Place::Vacant { next }) else {
-            unreachable!()
-        };
-        ManuallyDrop::into_inner(value)
+        let Place::Taken(value) = place else { panic!("a loan ended twice") };
+        change(value);
+        // SAFETY: the place is made vacant next, so the value is never reached there again.
+        let value = unsafe { ManuallyDrop::take(value) };
+        *place = Place::Vacant { next: mem::replace(&mut self.vacant, key) };
+        value
     }
 
     #[inline(always)]

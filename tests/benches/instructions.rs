@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use verbatim_tests::workload::{Raw, Streamed, Tagged, Workload};
+use verbatim_tests::workload::{Batched, Raw, Streamed, Tagged, Workload};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -17,6 +17,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Case = (&'static str, &'static str, fn() -> Box<dyn Workload>);
 
 const CASES: &[Case] = &[
+    ("raw-batch-calls-64", "post and completion", || Box::new(Batched::new(64))),
+    ("raw-batch-calls-32", "post and completion", || Box::new(Batched::new(32))),
     ("raw-batch-32", "post and completion", || Box::new(Raw::new(1, 32))),
     ("raw-batch-1", "post and completion", || Box::new(Raw::new(1, 1))),
     ("raw-100-connections", "event", || Box::new(Raw::new(100, 1))),

@@ -20,6 +20,8 @@ pub struct Raw {
     /// An echo can overtake the completion of its send, so a latency test has spare places.
     depth: u32,
     spare: Vec<Buffers>,
+    /// The buffer of the last echo, until it is posted again.
+    spent: Option<Buffers>,
     remote: RemoteMemory,
     /// The last send for which the server has a receive, and how many each of its answers adds.
     allowed: u64,
@@ -37,7 +39,17 @@ impl Raw {
         };
         let (request, remote) = (Request { service, size }, RemoteMemory::default());
         let (read, grant) = (bench.read, room / 2);
-        Self { request, read, depth, spare: Vec::new(), remote, allowed, grant, echoes: 0 }
+        Self {
+            request,
+            read,
+            depth,
+            spare: Vec::new(),
+            spent: None,
+            remote,
+            allowed,
+            grant,
+            echoes: 0,
+        }
     }
 
     fn set_up<B: Backend>(
@@ -103,12 +115,18 @@ impl Traffic for Raw {
                 buffers,
                 ..
             } => {
-                taken(endpoint.receive(connection, buffers, 0))?;
+                // After an echo the next send goes first, since the other receive is posted.
+                let due = if echoed { self.spent.replace(buffers) } else { Some(buffers) };
+                due.map(|buffers| taken(endpoint.receive(connection, buffers, 0))).transpose()?;
                 self.allowed = self.allowed.saturating_add(self.grant);
                 self.echoes += 1;
                 return Ok(echoed.then_some(self.echoes));
             }
-            Event::Completed { context, result: Ok(_), buffers, .. } => {
+            Event::Completed { connection, context, result: Ok(_), buffers, .. } => {
+                self.spent
+                    .take()
+                    .map(|spent| taken(endpoint.receive(connection, spent, 0)))
+                    .transpose()?;
                 self.spare.push(buffers);
                 return Ok((!echoed).then_some(context));
             }

@@ -3,8 +3,8 @@
 use verbatim_rdma::backend::Backend;
 use verbatim_rdma::channel::{ChannelConfig, Filter, Payload};
 use verbatim_rdma::{
-    Access, Config, Connection, Domain, Endpoint, Error, Event, ExposedRegion, Opcode, Protection,
-    RemoteMemory, SharedBuffer,
+    Access, Buffers, Config, Connection, Domain, Endpoint, Error, Event, ExposedRegion, Opcode,
+    Protection, RemoteMemory, SharedBuffer,
 };
 
 use super::server::Session;
@@ -62,12 +62,22 @@ pub struct Responder {
     every: u32,
     answer_size: u32,
     answer: Option<SharedBuffer>,
+    /// A clone of that, which has come back.
+    spare: Option<Buffers>,
     unanswered: u32,
 }
 
 impl Responder {
     pub const fn echo(size: u32) -> Self {
-        Self { size, depth: 2, every: 1, answer_size: size, answer: None, unanswered: 0 }
+        Self {
+            size,
+            depth: 2,
+            every: 1,
+            answer_size: size,
+            answer: None,
+            spare: None,
+            unanswered: 0,
+        }
     }
 
     pub fn sink(size: u32) -> Self {
@@ -77,6 +87,24 @@ impl Responder {
 
     pub const fn config(&self) -> Config {
         Config::new().send_depth(4).receive_depth(self.depth).segments(1)
+    }
+
+    #[inline(always)]
+    fn answer<B: Backend>(
+        &mut self,
+        endpoint: &mut Endpoint<B>,
+        connection: Connection,
+    ) -> Result<(), Error> {
+        while let Some(answer) = self.answer.as_ref().filter(|_| self.unanswered >= self.every) {
+            let buffers = self.spare.take().unwrap_or_else(|| answer.clone().into());
+            match endpoint.send(connection, buffers, 0).map_err(Error::from) {
+                Err(error) if error.would_block() => break,
+                sent => _ = sent?,
+            }
+            self.unanswered -= self.every;
+            endpoint.flush();
+        }
+        Ok(())
     }
 }
 
@@ -90,9 +118,17 @@ impl<B: Backend> Session<B> for Responder {
                 buffers,
                 ..
             } => {
-                endpoint.receive(connection, buffers, 0)?;
                 self.unanswered = self.unanswered.saturating_add(1);
+                // An echo need not wait for this buffer, since the other is posted.
+                if self.every == 1 {
+                    self.answer(endpoint, connection)?;
+                }
+                endpoint.receive(connection, buffers, 0)?;
                 connection
+            }
+            Event::Completed { result: Ok(_), buffers, .. } => {
+                self.spare = Some(buffers);
+                return Ok(());
             }
             Event::Writable { connection, .. } => connection,
             Event::Setup { connection, domain, .. } => {
@@ -105,15 +141,7 @@ impl<B: Backend> Session<B> for Responder {
             }
             _ => return Ok(()),
         };
-        while let Some(answer) = self.answer.as_ref().filter(|_| self.unanswered >= self.every) {
-            match endpoint.send(connection, answer.clone(), 0).map_err(Error::from) {
-                Err(error) if error.would_block() => break,
-                sent => _ = sent?,
-            }
-            self.unanswered -= self.every;
-            endpoint.flush();
-        }
-        Ok(())
+        self.answer(endpoint, connection)
     }
 }
 

@@ -25,10 +25,11 @@ pub(super) const fn received(completion: &Completion) -> Transfer {
 impl Connection {
     /// Takes a work completion.
     pub fn completion(&mut self, completion: &Completion, out: &mut Outbox) -> Handled {
+        let queue = completion.id.queue();
         if self.complete_plainly(core::slice::from_ref(completion), out) == 1 {
+            self.announce_room(queue, out);
             return Handled::Taken;
         }
-        let queue = completion.id.queue();
         let ring = self.queues.ring(queue);
         let Some(sequence) = ring.find(completion.id).filter(|&it| ring.is_open(it)) else {
             return Handled::Stale;

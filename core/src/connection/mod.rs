@@ -39,6 +39,7 @@ use alloc::vec::Vec;
 
 pub use info::{Handled, Info, Role, State, Target};
 pub use ledger::{Resource, Resources};
+pub use plain::Successes;
 pub use step::Step;
 
 use self::grants::{Grants, Purpose};

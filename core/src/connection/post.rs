@@ -29,10 +29,35 @@ pub(super) struct Queues {
     iwarp: bool,
     pub(super) max_message: u32,
     read_segments: u32,
-    /// A send is signalled if these bits of its sequence are clear, so that room returns steadily.
+    pub(super) flagging: Flagging,
+}
+
+/// Which sends and writes are signalled, and which go inline.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+pub(super) struct Flagging {
+    /// One is signalled if these bits of its sequence are set, so that room returns steadily.
     signal_mask: u32,
     /// And if it is at least this long.
     signal_from: u32,
+    inline: u32,
+}
+
+impl Flagging {
+    /// The request at `sequence`, but for its id and what it says to the peer.
+    #[inline(always)]
+    pub(super) fn request(self, opcode: Opcode, sequence: u32, length: u32) -> WorkRequest {
+        let carries_data = matches!(opcode, Opcode::Send | Opcode::Write);
+        WorkRequest {
+            opcode,
+            // siw can complete a send before an earlier read, so no read is ever implied.
+            signalled: !carries_data
+                || !sequence & self.signal_mask == 0
+                || length >= self.signal_from,
+            inline: carries_data && length.wrapping_sub(1) < self.inline,
+            segments: 1,
+            ..WorkRequest::default()
+        }
+    }
 }
 
 impl Queues {
@@ -87,39 +112,20 @@ impl Connection {
             return Err(self.why_no_room(queue));
         }
         let (length, count) = self.measure(work)?;
+        let request = self.queues.flagging.request(work.opcode, self.queues.send.tail, length);
         let request = WorkRequest {
+            inline: request.inline && !work.opaque,
+            segments: count as u8,
             immediate: work.immediate,
             remote_key: work.remote.key(),
             remote_address: work.remote.address(),
-            ..self.request(work.opcode, length, count, work.opaque)
+            ..request
         };
         let sequence = self.queues.ring_mut(queue).push(request, &work.segments, context, length);
         if work.opcode == Opcode::Read || (work.fence && queue == Queue::Send) {
             self.order_carefully(sequence, work.fence, out);
         }
         Ok(OperationId { attempt: self.attempt, queue, sequence })
-    }
-
-    /// The next request of its queue, but for what it says to the peer.
-    #[inline(always)]
-    pub(super) fn request(
-        &self,
-        opcode: Opcode,
-        length: u32,
-        count: u32,
-        opaque: bool,
-    ) -> WorkRequest {
-        let (queues, carries_data) = (&self.queues, matches!(opcode, Opcode::Send | Opcode::Write));
-        WorkRequest {
-            opcode,
-            // siw can complete a send before an earlier read, so no read is ever implied.
-            signalled: !carries_data
-                || queues.send.tail.wrapping_add(1) & queues.signal_mask == 0
-                || length >= queues.signal_from,
-            inline: carries_data && !opaque && length.wrapping_sub(1) < self.info.capacity.inline,
-            segments: count as u8,
-            ..WorkRequest::default()
-        }
     }
 
     #[cold]
@@ -214,7 +220,7 @@ impl Connection {
             if ring.posted == ring.tail {
                 None
             } else if ring.is_plain() && self.queues.flowing {
-                Some(Span { queue, start: ring.posted, count: ring.run_from(ring.posted) })
+                Some(ring.waiting(queue))
             } else {
                 self.careful_span(queue, at_most)
             }
@@ -267,8 +273,11 @@ impl Connection {
                 _ if iwarp => 1,
                 limit => limit.clamp(1, capacity.segments),
             },
-            signal_mask: (capacity.send_depth / 2).next_power_of_two().min(64) - 1,
-            signal_from: if iwarp { IWARP_ZERO_COPY } else { u32::MAX },
+            flagging: Flagging {
+                signal_mask: (capacity.send_depth / 2).next_power_of_two().min(64) - 1,
+                signal_from: if iwarp { IWARP_ZERO_COPY } else { u32::MAX },
+                inline: capacity.inline,
+            },
             ..Queues::default()
         };
         if let Some(segment) = probe {

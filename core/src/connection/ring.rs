@@ -175,6 +175,31 @@ impl Ring {
         sequence
     }
 
+    /// Adds entries of one segment while `next` has one and a place lies beside the last.
+    ///
+    /// `request` gives the request for a sequence and a length. It has a loop of its own, since one
+    /// loop for both would not fit the registers.
+    #[inline(always)]
+    pub(super) fn push_run(
+        &mut self,
+        mut next: impl FnMut() -> Option<(Segment, u64)>,
+        request: impl Fn(u32, u32) -> WorkRequest,
+    ) {
+        let (first, room) = (self.place(self.tail), self.limit.saturating_sub(self.len()));
+        let end = self.entries.len().min(first + room as usize);
+        let mut run = Run { ring: self, count: 0, request };
+        let Ring { entries, segments, stride, .. } = &mut *run.ring;
+        let mut rows = segments[first * *stride..].chunks_exact_mut((*stride).max(1));
+        for entry in &mut entries[first..end] {
+            let Some([place, ..]) = rows.next() else { break };
+            let Some((segment, context)) = next() else { break };
+            (*place, entry.context, entry.length) = (segment, context, segment.length);
+            run.count += 1;
+        }
+        run.seal();
+        core::mem::forget(run);
+    }
+
     /// Removes the oldest entry.
     pub(super) fn pop(&mut self) -> Entry {
         let place = self.place(self.head);
@@ -204,8 +229,14 @@ impl Ring {
         self.tail.wrapping_sub(start).min(self.mask - (start & self.mask) + 1)
     }
 
+    /// The first of those that wait to be posted, as far as they lie side by side.
+    #[inline(always)]
+    pub(super) fn waiting(&self, queue: Queue) -> Span {
+        Span { queue, start: self.posted, count: self.run_from(self.posted) }
+    }
+
     /// Counts the span as posted.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_batch(&mut self, attempt: AttemptId, span: Span) -> Batch<'_> {
         let (first, count) = (self.place(span.start), span.count as usize);
         self.latest_batch = span.start;
@@ -225,6 +256,34 @@ impl Ring {
         if taken < self.posted.wrapping_sub(self.latest_batch) && self.is_posted(resume) {
             self.posted = resume;
         }
+    }
+}
+
+/// Entries behind the tail that still lack their requests. They get them even if a caller panics.
+struct Run<'a, F: Fn(u32, u32) -> WorkRequest> {
+    ring: &'a mut Ring,
+    count: usize,
+    request: F,
+}
+
+impl<F: Fn(u32, u32) -> WorkRequest> Drop for Run<'_, F> {
+    fn drop(&mut self) {
+        self.seal();
+    }
+}
+
+impl<F: Fn(u32, u32) -> WorkRequest> Run<'_, F> {
+    #[inline(always)]
+    fn seal(&mut self) {
+        let ring = &mut *self.ring;
+        let (first, first_id, mut tail) = (ring.place(ring.tail), ring.first_id, ring.tail);
+        let places = first..first + self.count;
+        for (place, entry) in zip(&mut ring.requests[places.clone()], &ring.entries[places]) {
+            let id = first_id.with_sequence(tail);
+            *place = WorkRequest { id, ..(self.request)(tail, entry.length) };
+            tail = tail.wrapping_add(1);
+        }
+        ring.tail = tail;
     }
 }
 

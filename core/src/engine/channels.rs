@@ -11,7 +11,8 @@ use crate::action::Access;
 use crate::channel::{self, Channels, Memory, Need};
 use crate::id::ConnectionId;
 use crate::time::{Instant, WakeReason};
-use crate::{Cause, Event, ExposureId, Refusal, State, Work};
+use crate::work::{Queue, Segment};
+use crate::{Cause, Event, ExposureId, Outbox, Refusal, State, Work};
 
 impl Engine {
     /// Takes one input for the channels, and copies payloads through `memory`.
@@ -109,9 +110,14 @@ impl Raw<'_> {
         &mut self.0.diverted.events
     }
 
-    #[inline(always)]
     pub(crate) fn emit(&mut self, event: Event) {
-        self.0.out.emit(event);
+        self.0.out.events.push_back(event);
+    }
+
+    /// The engine's events for the user, for the data path to add to.
+    #[inline(always)]
+    pub(crate) const fn out(&mut self) -> &mut Outbox {
+        &mut self.0.out
     }
 
     /// Why `id` is not a channel that the user has.
@@ -120,7 +126,6 @@ impl Raw<'_> {
         engine.index(id).err().unwrap_or(Refusal::NotChannel)
     }
 
-    #[inline(always)]
     pub(crate) fn post(
         &mut self,
         id: ConnectionId,
@@ -128,6 +133,18 @@ impl Raw<'_> {
         context: u64,
     ) -> Result<(), Refusal> {
         self.0.post(id, work, context, true).map(drop)
+    }
+
+    /// The same for a send or receive of one segment. After `false` nothing has changed.
+    #[inline(always)]
+    pub(crate) fn try_post(
+        &mut self,
+        id: ConnectionId,
+        queue: Queue,
+        at: Segment,
+        context: u64,
+    ) -> bool {
+        self.0.post_plainly(id, true, queue, at, context).is_some()
     }
 
     pub(crate) fn expose(

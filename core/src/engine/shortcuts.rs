@@ -7,8 +7,8 @@
 
 use super::Engine;
 use crate::id::ConnectionId;
-use crate::work::{Completion, Queue, Segment};
-use crate::{Event, Handled, OperationId, channel};
+use crate::work::{Batch, Completion, Queue, Segment};
+use crate::{Event, Handled, OperationId, Successes, channel};
 
 #[doc(hidden)]
 impl Engine {
@@ -23,14 +23,83 @@ impl Engine {
         segment: Segment,
         context: u64,
     ) -> Option<OperationId> {
+        self.post_plainly(id, false, queue, segment, context)
+    }
+
+    #[inline(always)]
+    pub(super) fn post_plainly(
+        &mut self,
+        id: ConnectionId,
+        by_channel: bool,
+        queue: Queue,
+        segment: Segment,
+        context: u64,
+    ) -> Option<OperationId> {
         let slot = self.slots.get_mut(id.slot());
-        let slot = slot.filter(|slot| slot.connection.id() == id && !slot.channel)?;
+        let slot = slot.filter(|slot| slot.connection.id() == id && slot.channel == by_channel)?;
         let operation = slot.connection.post_plainly(queue, segment, context)?;
         if !slot.unflushed {
             slot.unflushed = true;
             self.unflushed.push_back(id.slot() as u32);
         }
         Some(operation)
+    }
+
+    /// [`try_post`](Self::try_post) of what `next` gives, behind a post that is not flushed yet.
+    ///
+    /// `next` is asked only while one more is sure to be taken. It is told the most bytes that a
+    /// segment can have, and must not give an empty one.
+    #[inline(always)]
+    pub fn try_post_more(
+        &mut self,
+        id: ConnectionId,
+        queue: Queue,
+        next: impl FnMut(u32) -> Option<(Segment, u64)>,
+    ) {
+        let slot = self.slots.get_mut(id.slot()).filter(|slot| slot.unflushed && !slot.channel);
+        if let Some(slot) = slot.filter(|slot| slot.connection.id() == id) {
+            slot.connection.post_run(queue, next);
+        }
+    }
+
+    /// [`Input::Flush`](super::Input::Flush), with each batch given to `post`, until that fails or
+    /// a connection needs more care.
+    #[inline(always)]
+    pub fn try_flush<E>(
+        &mut self,
+        mut post: impl FnMut(Batch<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        while let Some(slot) = self.unflushed.front().map(|&index| &mut self.slots[index as usize])
+            && slot.connection.is_plain()
+        {
+            while let Some(batch) = slot.connection.flush_plainly(Queue::Receive) {
+                post(batch)?;
+            }
+            while let Some(batch) = slot.connection.flush_plainly(Queue::Send) {
+                post(batch)?;
+            }
+            slot.unflushed = false;
+            self.unflushed.pop_front();
+        }
+        Ok(())
+    }
+
+    /// [`complete`](Self::complete) and [`poll_event`](Self::poll_event), for as long as the events
+    /// would be the successes of raw connections and no other is queued. Gives the completions left.
+    #[inline(always)]
+    pub fn try_complete<'a>(
+        &mut self,
+        mut completions: &'a [Completion],
+        successes: &mut impl Successes,
+    ) -> &'a [Completion] {
+        while let ([first, ..], false) = (completions, self.has_events())
+            && let Some(slot) = self.slots.get_mut(first.id.slot()).filter(|slot| !slot.channel)
+            && let taken @ 1.. = slot.connection.complete_plainly(completions, successes)
+        {
+            slot.connection.announce_room(first.id.queue(), &mut self.out);
+            completions = &completions[taken..];
+        }
+        completions
     }
 
     /// [`Input::Completion`](super::Input::Completion) for each in turn. Says how many were stale.
@@ -40,7 +109,11 @@ impl Engine {
             let index = first.id.slot();
             let taken = self.slots.get_mut(index).map_or(0, |slot| {
                 let out = if slot.channel { &mut self.diverted } else { &mut self.out };
-                slot.connection.complete_plainly(completions, out)
+                let taken = slot.connection.complete_plainly(completions, out);
+                if taken > 0 {
+                    slot.connection.announce_room(first.id.queue(), out);
+                }
+                taken
             });
             if taken == 0 {
                 stale += usize::from(self.complete_carefully(index, first) == Handled::Stale);

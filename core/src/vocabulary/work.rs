@@ -228,6 +228,13 @@ impl<'a> Batch<'a> {
         self.requests.is_empty()
     }
 
+    /// Its request with its segments, if it has just one. This is quicker than [`iter`](Self::iter).
+    #[inline]
+    pub fn sole(&self) -> Option<(&'a WorkRequest, &'a [Segment])> {
+        let [request] = self.requests else { return None };
+        Some((request, self.segments.get(..request.segments.into())?))
+    }
+
     /// Each request with its segments. Even an empty list of segments points at readable memory,
     /// which some providers rely on.
     #[inline]

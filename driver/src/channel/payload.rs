@@ -156,7 +156,7 @@ impl Payload {
             Self::Heap(vec) if offset == 0 && bytes.len() <= vec.capacity() => {
                 // SAFETY: it has the room, and `bytes` cannot lie in memory that is lent to us.
                 unsafe {
-                    vec.as_mut_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                    copy(bytes, vec.as_mut_ptr());
                     vec.set_len(bytes.len());
                 }
             }
@@ -188,6 +188,26 @@ impl Payload {
         match self {
             Self::Heap(bytes) => bytes.truncate(length),
             Self::Registered(buffers) => _ = buffers.filled(length),
+        }
+    }
+}
+
+/// Copies a word or two in place, for which a call would cost twice as much.
+///
+/// # Safety
+///
+/// `to` must be valid for writes of as many bytes, none of which is in `from`.
+#[inline(always)]
+unsafe fn copy(from: &[u8], to: *mut u8) {
+    // SAFETY: the caller's promise. The two words cover the bytes, and may overlap each other.
+    unsafe {
+        if let (Some(first), Some(last), ..=16) =
+            (from.first_chunk(), from.last_chunk(), from.len())
+        {
+            to.cast::<[u8; 8]>().write(*first);
+            to.add(from.len() - 8).cast::<[u8; 8]>().write(*last);
+        } else {
+            to.copy_from_nonoverlapping(from.as_ptr(), from.len());
         }
     }
 }

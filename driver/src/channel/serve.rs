@@ -107,10 +107,10 @@ impl<B: Backend> Endpoint<B> {
 
     /// What [`channel_event`](Self::channel_event) makes of a receive that simply succeeded.
     #[inline(always)]
-    pub(crate) fn received_plainly(&mut self, key: Key, inner: channel::Envelope) -> Option<Event> {
-        let Loan { payload, context, .. } = self.channels.take_plainly(key, inner.len())?;
-        let result = Ok(Envelope { inner, owner: self.tag });
-        Some(Event::Received { context, result, payload, leaked: false })
+    pub(crate) fn received_plainly(&mut self, key: Key, inner: channel::Envelope) -> Event {
+        let Loan { payload, context, .. } = self.channels.take_plainly(key, inner.len());
+        let owner = self.tag;
+        Event::Received { context, result: Ok(Envelope { inner, owner }), payload, leaked: false }
     }
 
     #[inline(always)]

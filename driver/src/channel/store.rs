@@ -63,15 +63,21 @@ impl Store {
         Key(self.loans.vacant_key() as u32)
     }
 
-    /// Ends a receive that has got `length` bytes, unless a cancel has touched it or still could.
+    /// Whether it is a receive that no cancel has touched or still could.
     #[inline(always)]
-    pub(super) fn take_plainly(&mut self, key: Key, length: usize) -> Option<Loan> {
-        let loan = self.loans.get_mut(key.0 as usize)?;
-        if !matches!(loan.purpose, Use::Receive) || !self.watches.is_empty() {
-            return None;
-        }
-        loan.payload.filled(length);
-        Some(self.loans.remove(key.0 as usize))
+    pub(crate) fn is_plain(&self, key: Key) -> bool {
+        let loan = self.loans.get(key.0 as usize);
+        loan.is_some_and(|loan| matches!(loan.purpose, Use::Receive)) && self.watches.is_empty()
+    }
+
+    /// Ends such a receive, which has got `length` bytes.
+    #[inline(always)]
+    pub(super) fn take_plainly(&mut self, key: Key, length: usize) -> Loan {
+        self.loans.remove_after(
+            key.0 as usize,
+            #[inline(always)]
+            |loan| loan.payload.filled(length),
+        )
     }
 
     /// Ends a loan, which the engine has refused or has given its one final event.

@@ -13,6 +13,7 @@ checks! {
     messages_of_every_size_arrive_whole_and_in_order,
     a_vectored_message_is_gathered_and_scattered,
     a_full_queue_of_sends_completes_in_order,
+    batches_are_posted_and_polled_whole,
     the_acceptor_can_queue_a_send_during_set_up,
     immediate_data_arrives_or_iwarp_refuses_it,
     a_send_waits_for_a_late_receive_except_on_iwarp,
@@ -84,6 +85,36 @@ fn a_full_queue_of_sends_completes_in_order<B: Backend>(bench: &mut Bench<B>) ->
         }
         await_event!(rig, CLIENT, Event::Writable { .. } => ())?;
     }
+    Ok(())
+}
+
+fn batches_are_posted_and_polled_whole<B: Backend>(bench: &mut Bench<B>) -> Checked {
+    const COUNT: u64 = 24;
+    let (client, server) = bench.link()?;
+    let (rig, bytes) = (&mut bench.rig, |number: u64| pattern(9 * number as usize + 1, number));
+    let (sources, sinks) = (rig.domain(client)?.pool(256, 24)?, rig.domain(server)?.pool(256, 24)?);
+    for _ in 0..4 {
+        let empty = std::iter::from_fn(|| sinks.allocate().ok());
+        rig[server].receive_all(server.connection, empty.zip(0..COUNT))?;
+        rig[server].flush();
+        let full = (0..COUNT).map_while(|it| Some((sources.copy_of(&bytes(it)).ok()?, it)));
+        rig[client].send_all(client.connection, full)?;
+
+        let (mut done, limit) = ([Vec::new(), Vec::new()], rig[client].now() + rig.patience);
+        while done.iter().any(|it| it.len() < COUNT as usize) {
+            let others = [
+                rig[client].poll_completed(&mut done[0]),
+                rig[server].poll_completed(&mut done[1]),
+            ];
+            ensure!(matches!(others, [None, None]) && rig[client].now() < limit, others);
+        }
+        for (it, number) in done.into_iter().flat_map(|side| side.into_iter().zip(0..)) {
+            let contents = it.buffers.into_buffer().ok_or("a buffer did not come back")?;
+            ensure!(it.context == number && contents[..] == bytes(number), number);
+        }
+    }
+    // Back from spinning to being woken.
+    ensure!(rig[client].poll_event().is_none() && rig[server].poll_event().is_none());
     Ok(())
 }
 

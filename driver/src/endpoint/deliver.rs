@@ -1,11 +1,10 @@
 //! The engine's events on their way to the user, with their memory.
 
-use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use verbatim_core::channel::Event as ChannelEvent;
 use verbatim_core::id::ConnectionId;
-use verbatim_core::{Engine, Event as Told, Input, Rejection, Request};
+use verbatim_core::{Event as Told, Input, Rejection, Request};
 
 use super::Endpoint;
 use super::custody::Loan;
@@ -35,26 +34,19 @@ impl<B: Backend> Endpoint<B> {
                 if let Some(side) = self.side(connection) {
                     side.traffic.record(opcode, Some(transfer.length));
                 }
-                if matches!(opcode, Opcode::Receive | Opcode::Read)
-                    && let Some(loan) = self.custody.loans.get_mut(key as usize)
-                {
-                    loan.buffers.filled(if transfer.written {
-                        0
-                    } else {
-                        transfer.length as usize
-                    });
-                }
-                let Loan { buffers, context } = self.custody.loans.remove(key as usize);
+                let Loan { buffers, context } = (self.custody.loans).remove_after(
+                    key as usize,
+                    #[inline(always)]
+                    |loan| loan.buffers.succeeded(opcode, transfer),
+                );
                 let (connection, result) = (self.handle(connection), Ok(transfer));
                 Some(Event::Completed { connection, context, opcode, result, buffers })
             }
-            Some(&Told::Channel(ChannelEvent::Received { key, result: Ok(it), leaked: false })) => {
-                let event = ManuallyDrop::new(self.received_plainly(key, it));
-                if event.is_none() {
-                    return otherwise(self);
-                }
-                std::mem::forget(self.engine.unwatched().map(Engine::poll_event));
-                ManuallyDrop::into_inner(event)
+            Some(&Told::Channel(ChannelEvent::Received { key, result: Ok(it), leaked: false }))
+                if self.channels.is_plain(key) =>
+            {
+                std::mem::forget(engine.poll_event());
+                Some(self.received_plainly(key, it))
             }
             _ => otherwise(self),
         }

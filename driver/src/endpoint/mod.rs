@@ -2,8 +2,9 @@
 //!
 //! Nothing here decides anything. Calls become inputs (`connections`, `operations`), actions go to
 //! whoever can run them (`execute`), what comes back is fed in (`turn`), and events get their
-//! buffers on the way out (`deliver`).
+//! buffers on the way out (`deliver`). `batches` has the same data path for many operations at once.
 
+mod batches;
 mod connections;
 mod custody;
 mod deliver;

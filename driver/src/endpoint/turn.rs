@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use verbatim_core::carrier::Line;
 use verbatim_core::notice::Notice;
+use verbatim_core::work::Batch;
 use verbatim_core::{Input, Reply};
 
 use super::Endpoint;
+use super::batches::Collector;
 use crate::backend::{Backend, PartialPost, Report, TOKEN_LIMIT};
 use crate::mailbox::Mail;
-use crate::{Event, Instant, Wake, WakeReason};
+use crate::tcp::TcpCarrier;
+use crate::{Completed, Event, Instant, Wake, WakeReason};
 
 pub(super) const COMPLETIONS_PER_TURN: usize = 64;
 const REPORTS_PER_TURN: usize = 256;
@@ -108,18 +111,35 @@ impl<B: Backend> Endpoint<B> {
         if self.engine.channels_want_flush() {
             self.flush_channels();
         }
-        while self.engine.wants_flush()
-            && let Ok(Reply::Post(batch)) = self.engine.handle(Input::Flush)
-        {
-            let (attempt, queue) = (batch.attempt(), batch.queue());
-            // SAFETY: custody keeps each segment's buffer, and so its registration, until the
-            // engine says that the device has let go.
-            if let Err(PartialPost { taken, failure }) = unsafe { self.backend.post(batch) } {
+        if self.engine.wants_flush() {
+            self.post_batches();
+        }
+        self.execute_actions();
+    }
+
+    #[inline(never)]
+    fn post_batches(&mut self) {
+        loop {
+            let mut post = |batch: Batch<'_>| {
+                let (attempt, queue) = (batch.attempt(), batch.queue());
+                // SAFETY: custody keeps each segment's buffer, and so its registration, until the
+                // engine says that the device has let go.
+                unsafe { self.backend.post(batch) }.map_err(|partial| (attempt, queue, partial))
+            };
+            let mut posted = self.engine.unwatched().map_or(Ok(()), |it| it.try_flush(&mut post));
+            if posted.is_ok() {
+                let due = self.engine.wants_flush();
+                let Some(Ok(Reply::Post(batch))) = due.then(|| self.engine.handle(Input::Flush))
+                else {
+                    return;
+                };
+                posted = post(batch);
+            }
+            if let Err((attempt, queue, PartialPost { taken, failure })) = posted {
                 self.feed(Input::PostFailed { attempt, queue, taken: taken as u32, failure });
                 self.rouse();
             }
         }
-        self.execute_actions();
     }
 
     /// Returns false if it has gone to sleep.
@@ -186,6 +206,12 @@ impl<B: Backend> Endpoint<B> {
     /// Does a bounded amount of everything, and says whether there was anything.
     #[inline(never)]
     pub(super) fn turn(&mut self) -> bool {
+        self.turn_into(None)
+    }
+
+    /// The same, with the first successes going to `done` if they can skip the queue of events.
+    #[inline(always)]
+    pub(super) fn turn_into(&mut self, done: Option<&mut Vec<Completed>>) -> bool {
         // The user's posts go first, since they wait for nothing else.
         let mut worked = self.engine.wants_flush()
             || self.engine.channels_want_flush()
@@ -195,14 +221,16 @@ impl<B: Backend> Endpoint<B> {
             worked = true;
             self.tick(now);
         }
-        self.flush();
+        if worked || self.engine.has_need() || self.engine.has_actions() {
+            self.flush();
+        }
         if std::mem::take(&mut self.asleep) || now >= self.descriptors_due {
             self.descriptors_due = now + DESCRIPTOR_PERIOD;
             if self.read_descriptors(Some(Duration::ZERO)).is_err() {
                 (self.descriptors_due, worked) = (Instant::ZERO, true);
             }
         }
-        worked |= self.read_reports(now) | self.read_completions(now);
+        worked |= self.read_reports(now) | self.read_completions(now, done);
         if !worked {
             self.engine.rest();
         }
@@ -217,30 +245,46 @@ impl<B: Backend> Endpoint<B> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_reports(&mut self, now: Instant) -> bool {
+        match self.backend.poll() {
+            None if self.tcp.as_ref().is_none_or(TcpCarrier::is_quiet) => false,
+            first => self.take_reports(first, now),
+        }
+    }
+
+    #[inline(never)]
+    fn take_reports(&mut self, mut next: Option<Report>, now: Instant) -> bool {
         for count in 0..REPORTS_PER_TURN {
-            let from_carrier = |endpoint: &mut Self| {
-                Some(Report::Notice(Notice::Carrier(endpoint.tcp.as_mut()?.poll(now)?)))
-            };
-            let Some(report) = self.backend.poll().or_else(|| from_carrier(self)) else {
-                return count > 0;
-            };
+            if count > 0 {
+                next = self.backend.poll();
+            }
+            let from_carrier =
+                || Some(Report::Notice(Notice::Carrier(self.tcp.as_mut()?.poll(now)?)));
+            let Some(report) = next.take().or_else(from_carrier) else { return count > 0 };
             self.tick(now);
             self.take_report(report);
         }
         true
     }
 
-    #[inline]
-    fn read_completions(&mut self, now: Instant) -> bool {
+    #[inline(always)]
+    fn read_completions(&mut self, now: Instant, done: Option<&mut Vec<Completed>>) -> bool {
         let count = self.backend.poll_completions(&mut self.completions);
         if count == 0 {
             return false;
         }
         self.tick(now);
-        let completions = &self.completions[..count.min(self.completions.len())];
+        let mut completions = &self.completions[..count.min(self.completions.len())];
+        if let (Some(done), Some(engine)) = (done, self.engine.unwatched())
+            && self.custody.watches.is_empty()
+        {
+            let (loans, sides) = (&mut self.custody.loans, &mut self.sides[..]);
+            let mut collector = Collector { tag: self.tag, loans, sides, done };
+            completions = engine.try_complete(completions, &mut collector);
+        }
         let stale = match self.engine.unwatched() {
+            _ if completions.is_empty() => 0,
             Some(engine) => engine.complete(completions),
             None => (completions.iter())
                 .filter(|it| self.engine.handle(Input::Completion(**it)) == Ok(Reply::Stale))

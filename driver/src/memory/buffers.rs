@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use verbatim_core::work::{Queue, Segment};
 
 use super::region::Range;
-use crate::{Buffer, Domain, Error, ExposedMemory, OpaqueBuffer, SharedBuffer};
+use crate::{Buffer, Domain, Error, ExposedMemory, OpaqueBuffer, Opcode, SharedBuffer, Transfer};
 
 /// What an operation takes, and what its final event gives back in the same shape.
 #[derive(Debug, Default)]
@@ -159,6 +159,14 @@ impl Buffers {
             Err(error) => verdict = Err(error),
         });
         verdict.map(|()| gathered)
+    }
+
+    /// Sets the lengths to what an operation that has succeeded has put in, if it puts anything.
+    #[inline(always)]
+    pub(crate) fn succeeded(&mut self, opcode: Opcode, moved: Transfer) {
+        if matches!(opcode, Opcode::Receive | Opcode::Read) {
+            self.filled(if moved.written { 0 } else { moved.length as usize });
+        }
     }
 
     /// Sets the lengths after a device has put `count` bytes in. Returns how many did not fit.

@@ -157,7 +157,12 @@ impl TcpCarrier {
         if self.ready.is_empty() { self.rest_until } else { Some(Instant::ZERO) }
     }
 
+    /// Whether [`poll`](Self::poll) is sure to give nothing.
     #[inline]
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.ready.is_empty() && self.rest_until.is_none()
+    }
+
     pub(crate) fn poll(&mut self, now: Instant) -> Option<CarrierNotice> {
         if self.rest_until.take_if(|until| *until <= now).is_some() {
             self.ready.extend(self.listeners.values());

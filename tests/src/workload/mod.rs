@@ -9,7 +9,7 @@ mod raw;
 use verbatim_rdma::{Config, Connection, Domain, Endpoint, Event, ListenConfig};
 
 pub use channel::{Streamed, Tagged};
-pub use raw::Raw;
+pub use raw::{Batched, Raw};
 
 use crate::loopback::{Loopback, LoopbackHost};
 

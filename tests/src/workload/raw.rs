@@ -1,6 +1,6 @@
 //! Sends and receives on raw connections.
 
-use verbatim_rdma::{Buffer, Buffers, Config, Event};
+use verbatim_rdma::{Buffer, Buffers, Completed, Config, Event};
 
 use super::{End, Workload, connect, unexpected};
 
@@ -55,5 +55,49 @@ impl Workload for Raw {
         }
         assert!(self.ends[1].1[0].len() == SIZE);
         2 * batch as u64
+    }
+}
+
+/// The same through the calls that post and poll many at once.
+#[derive(Debug)]
+pub struct Batched {
+    ends: [(End, Vec<Completed>); 2],
+    batch: usize,
+}
+
+impl Batched {
+    /// Each round sends `batch` messages on one connection.
+    pub fn new(batch: u32) -> Self {
+        let [(mut sender, full), (mut receiver, empty)] = Raw::new(1, batch).ends;
+        let numbered = |buffers: Vec<Buffer>| buffers.into_iter().zip(0..);
+        receiver.endpoint.receive_all(receiver.connections[0], numbered(empty)).unwrap();
+        receiver.endpoint.flush();
+        sender.endpoint.send_all(sender.connections[0], numbered(full)).unwrap();
+        let mut made =
+            Self { ends: [sender, receiver].map(|end| (end, Vec::new())), batch: batch as usize };
+        made.collect();
+        made
+    }
+
+    fn collect(&mut self) {
+        for (end, done) in &mut self.ends {
+            if let Some(event) = end.endpoint.poll_completed(done) {
+                unexpected(event);
+            }
+            assert!(done.len() == self.batch && done[0].transfer.length as usize == SIZE);
+        }
+    }
+}
+
+impl Workload for Batched {
+    fn round(&mut self) -> u64 {
+        let [(sender, sent), (receiver, received)] = &mut self.ends;
+        let again = |it: Completed| (it.buffers, it.context);
+        let (from, to) = (sender.connections[0], receiver.connections[0]);
+        receiver.endpoint.receive_all(to, received.drain(..).map(again)).unwrap();
+        receiver.endpoint.flush();
+        sender.endpoint.send_all(from, sent.drain(..).map(again)).unwrap();
+        self.collect();
+        2 * self.batch as u64
     }
 }

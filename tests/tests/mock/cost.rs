@@ -2,7 +2,7 @@
 
 use verbatim_rdma::conformance;
 use verbatim_tests::loopback::LoopbackHost;
-use verbatim_tests::workload::{Raw, Streamed, Tagged, Workload};
+use verbatim_tests::workload::{Batched, Raw, Streamed, Tagged, Workload};
 
 /// The allocations of this thread in `units` of work, after a warm-up.
 fn allocations(mut workload: impl Workload, units: u64) -> u64 {
@@ -32,6 +32,7 @@ fn the_counter_sees_a_workload_that_allocates() {
 #[test]
 fn a_hundred_thousand_raw_sends_and_receives_allocate_nothing() {
     assert_eq!(allocations(Raw::new(1, 32), 200_000), 0);
+    assert_eq!(allocations(Batched::new(32), 20_000), 0);
     assert_eq!(allocations(Raw::new(8, 1), 10_000), 0);
 }
 

@@ -8,12 +8,15 @@ use verbatim_core::Engine;
 use verbatim_mock::{Mock, Network, Profile};
 use verbatim_rdma::channel::{ChannelConfig, Filter, Payload};
 use verbatim_rdma::conformance::rig::{Checked, End, Rig};
-use verbatim_rdma::{Buffers, CancelToken, Config, Endpoint, Event, ListenConfig, Pool};
+use verbatim_rdma::{
+    Buffers, CancelToken, Config, Connection, Endpoint, Event, ListenConfig, Pool,
+};
 
 /// One random call, most often a sensible one, and what came of it.
 fn call(rig: &mut Rig<Mock>, [raw, channel]: [End; 2], pool: &Pool, dice: &mut Rng) -> String {
-    let bytes: Vec<u8> =
-        (0..[0, 1, 8, 64, 65, 96, 97][dice.usize(..7)]).map(|_| dice.u8(..)).collect();
+    let bytes: Vec<u8> = (0..[0, 1, 7, 8, 9, 16, 17, 64, 65, 96, 97][dice.usize(..11)])
+        .map(|_| dice.u8(..))
+        .collect();
     let Ok(buffer) = pool.copy_of(&bytes) else { return "no buffer".into() };
     let (on, on_channel) = match dice.u8(..30) {
         0 => (channel.connection, raw.connection),
@@ -24,7 +27,8 @@ fn call(rig: &mut Rig<Mock>, [raw, channel]: [End; 2], pool: &Pool, dice: &mut R
     let room = [8, 128, 128][dice.usize(..3)];
     let begun = match dice.u16(..600) {
         0 => return format!("{:?}", endpoint.close(if dice.bool() { on } else { on_channel })),
-        1..80 => endpoint.send(on, buffer, context).map_err(Into::into),
+        1..50 => return post_many(endpoint, on, pool, dice),
+        50..80 => endpoint.send(on, buffer, context).map_err(Into::into),
         80..100 => endpoint.send(on, buffer.freeze(), context).map_err(Into::into),
         100..105 => endpoint.receive(on, buffer.freeze(), context).map_err(Into::into),
         105..260 => endpoint.receive(on, buffer, context).map_err(Into::into),
@@ -40,6 +44,25 @@ fn call(rig: &mut Rig<Mock>, [raw, channel]: [End; 2], pool: &Pool, dice: &mut R
         _ => {}
     }
     format!("{begun:?}")
+}
+
+/// A batch in which a few buffers do not suit the fast path, or the call.
+fn post_many(endpoint: &mut Endpoint<Mock>, on: Connection, pool: &Pool, dice: &mut Rng) -> String {
+    let (count, sends) = (dice.u64(..6), dice.u8(..5) < 2);
+    let mut batch = (0..count).map_while(|context| {
+        let buffer = pool.copy_of(&vec![dice.u8(..); [0, 8, 64, 65, 97][dice.usize(..5)]]).ok()?;
+        let buffers = match dice.u8(..12) {
+            0 => Buffers::Shared(buffer.freeze()),
+            1 => Buffers::Vectored(vec![buffer]),
+            _ => Buffers::One(buffer),
+        };
+        Some((buffers, context))
+    });
+    let result = match sends {
+        true => endpoint.send_all(on, batch.by_ref()),
+        false => endpoint.receive_all(on, batch.by_ref()),
+    };
+    format!("{result:?}, and {} were left", batch.count())
 }
 
 fn describe(event: &Event) -> String {
@@ -77,6 +100,13 @@ fn run(seed: u64, journal: bool) -> Checked<(Vec<String>, [Engine; 2])> {
             let side = dice.usize(..2);
             log.push(call(&mut rig, ends[side], &pools[side], &mut dice));
         }
+        for _ in 0..dice.u8(..6) {
+            let (endpoint, mut done) = (&mut rig[dice.usize(..2)], Vec::new());
+            network.advance_to(endpoint.now() + Duration::from_micros(dice.u64(..30)));
+            let other = endpoint.poll_completed(&mut done);
+            log.extend(done.into_iter().map(|it| format!("Batched {}", describe(&it.into()))));
+            log.extend(other.as_ref().map(describe));
+        }
         rig.run_for(Duration::from_micros(dice.u64(1..200)))?;
         log.extend(rig.inboxes.iter_mut().flat_map(|it| it.drain(..)).map(|it| describe(&it)));
     }
@@ -86,12 +116,12 @@ fn run(seed: u64, journal: bool) -> Checked<(Vec<String>, [Engine; 2])> {
 
 #[test]
 fn the_shortcuts_give_the_same_answers_events_and_engines_as_the_general_path() -> Checked {
-    let mut successes = [0; 2];
-    for seed in 0..30 {
+    let mut successes = [0; 3];
+    for seed in 0..40 {
         let (quick, general) = (run(seed, false)?, run(seed, true)?);
         for (quick, general) in quick.0.iter().zip(&general.0) {
             assert_eq!(quick, general, "seed {seed}");
-            for (count, kind) in successes.iter_mut().zip(["Completed", "Received"]) {
+            for (count, kind) in successes.iter_mut().zip(["Completed", "Received", "Batched"]) {
                 *count += u32::from(quick.starts_with(kind) && quick.contains("result: Ok"));
             }
         }

@@ -76,6 +76,19 @@ impl Budget {
         Ok(())
     }
 
+    /// How much more may arrive.
+    #[inline]
+    pub const fn room(&self) -> u32 {
+        self.room
+    }
+
+    /// Something that costs `cost`, which is within the [`room`](Self::room), went straight to the reader.
+    #[inline]
+    pub const fn pass(&mut self, cost: u32) {
+        self.room -= cost;
+        self.free(cost);
+    }
+
     /// The reader has taken something that was charged `cost`.
     #[inline]
     pub const fn free(&mut self, cost: u32) {

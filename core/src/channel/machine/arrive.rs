@@ -61,7 +61,7 @@ impl Channel {
         }
     }
 
-    /// Takes the messages at the front, in a loop that has room for nothing else.
+    /// Takes the messages at the front.
     #[inline(never)]
     fn on_messages<'a>(
         &mut self,
@@ -69,10 +69,11 @@ impl Channel {
         cx: &mut Context,
         memory: &mut impl Memory,
     ) -> Result<Frames<'a>, Violation> {
-        while let Some((tag, length, payload)) = frames.next_message() {
+        loop {
+            self.on_expected(&mut frames, cx, memory);
+            let Some((tag, length, payload)) = frames.next_message() else { return Ok(frames) };
             self.on_message(tag, length, payload, cx, memory)?;
         }
-        Ok(frames)
     }
 
     #[inline]

@@ -76,9 +76,6 @@ impl Channel {
     #[inline]
     pub(super) fn take_leave(&mut self, cx: &mut Context) {
         let link = &mut self.link;
-        if !link.farewell.has_begun() {
-            return;
-        }
         if !link.farewell.said && link.offers.is_empty() && link.accesses == 0 {
             link.farewell.said = true;
             link.outgoing.mark(Frame::Goodbye, &mut cx.shared.spares);

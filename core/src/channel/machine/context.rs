@@ -26,7 +26,7 @@ impl Context<'_> {
 
     #[inline(always)]
     pub fn emit(&mut self, event: Event) {
-        self.raw.emit(crate::Event::Channel(event));
+        self.raw.out().emit(|| crate::Event::Channel(event));
     }
 
     /// Emits an operation's final event, which frees its key.

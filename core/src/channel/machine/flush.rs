@@ -11,10 +11,14 @@ use crate::{Cause, Event, Work};
 
 impl Channel {
     pub(super) fn flush(&mut self, cx: &mut Context, memory: &mut impl Memory) {
-        self.proceed(cx);
+        if self.link.phase == Phase::Held {
+            self.proceed(cx);
+        }
         if self.link.phase == Phase::Open {
             self.post_receives(cx);
-            self.take_leave(cx);
+            if self.link.farewell.has_begun() {
+                self.take_leave(cx);
+            }
             // A writer that is still short tells the peer so again, in one of these packets.
             let message = self.blocked.is_some_and(|cost| self.link.budget.afford(cost));
             let stream = self.stream.blocked && self.stream.can_write();
@@ -29,6 +33,7 @@ impl Channel {
         self.dirty = false;
     }
 
+    #[inline(always)]
     pub(super) fn post_receives(&mut self, cx: &mut Context) {
         for _ in 0..self.link.window.vacancies() {
             let Some(slot) = self.link.blocks.take(Direction::Inbound) else {
@@ -43,9 +48,15 @@ impl Channel {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, opcode: Opcode, at: Segment, purpose: Purpose, cx: &mut Context) -> bool {
-        let posted = cx.raw.post(self.id, &Work::new(opcode, &[at]), purpose.context());
+        cx.raw.try_post(self.id, opcode.queue(), at, purpose.context())
+            || self.post_carefully(&Work::new(opcode, &[at]), purpose, cx)
+    }
+
+    #[cold]
+    fn post_carefully(&mut self, work: &Work, purpose: Purpose, cx: &mut Context) -> bool {
+        let posted = cx.raw.post(self.id, work, purpose.context());
         posted.map_err(|refusal| self.abort(Cause::Refused(refusal), cx)).is_ok()
     }
 

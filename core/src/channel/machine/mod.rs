@@ -161,7 +161,8 @@ impl Channels {
 
     fn packet(&mut self, bytes: &[u8], mut raw: Raw, memory: &mut impl Memory) {
         let Some((id, slot, _)) = raw.inbox().front().and_then(arrival) else { return };
-        raw.inbox().pop_front();
+        // It owns nothing, which the compiler cannot see.
+        core::mem::forget(raw.inbox().pop_front());
         if let Some(channel) = self.table.get(id) {
             channel.arrive(slot, bytes, &mut Context { raw, shared: &mut self.shared }, memory);
         }

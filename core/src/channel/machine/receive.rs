@@ -9,7 +9,7 @@ use super::context::Context;
 use super::shared::{Content, Message, Operation, Role, Shared};
 use super::state::{Channel, Phase};
 use crate::channel::matcher::Pattern;
-use crate::channel::wire::{MESSAGE_COST, Violation};
+use crate::channel::wire::{Frames, MESSAGE_COST, Violation};
 use crate::channel::{Claim, Envelope, Event, Key, Memory, ReceiveError};
 use crate::{Interruption, Refusal};
 
@@ -38,7 +38,46 @@ pub(super) enum Progress {
 }
 
 impl Channel {
+    /// What [`on_message`](Self::on_message) would do, for as long as each message is whole and fits
+    /// the oldest receive. That is most traffic, and it needs few of the checks more than once.
     #[inline(always)]
+    pub(super) fn on_expected(
+        &mut self,
+        frames: &mut Frames,
+        cx: &mut Context,
+        memory: &mut impl Memory,
+    ) {
+        let Shared { posted, operations, places, timed, .. } = cx.shared;
+        if self.between_messages().is_err() || !self.deliveries.is_empty() || !timed.is_empty() {
+            return;
+        }
+        let (connection, sender, limit) = (self.id, self.sender(), self.config.message_limit);
+        let (out, operations, mut rest) = (cx.raw.out(), &mut operations[..], frames.rest());
+        let (mut room, mut place) = (self.link.budget.room(), *places);
+        for &(key, pattern) in posted.in_line() {
+            if let Some((tag, length, payload, later)) = Frames::split_message(rest)
+                && (payload.len() == length as usize && length <= limit)
+                && pattern.fits(sender, tag)
+                && let Some(operation) = operations.get_mut(key as usize)
+                && matches!(*operation, Operation::Posted { capacity } if length <= capacity)
+                && let Some(left) = room.checked_sub(length + MESSAGE_COST)
+            {
+                let (key, result) = (Key(key), Ok(Envelope { connection, tag, place, length }));
+                out.emit(|| crate::Event::Channel(Event::Received { key, result, leaked: false }));
+                (*operation, rest, room, place) = (Operation::Free, later, left, place + 1);
+                memory.scatter(Some(key), 0, payload);
+            } else {
+                break;
+            }
+        }
+        let count = place - core::mem::replace(places, place);
+        posted.pass(count as usize);
+        frames.skip_to(rest);
+        self.link.budget.pass(self.link.budget.room() - room);
+        self.link.arrived = self.link.arrived.wrapping_add(count as u32);
+    }
+
+    #[inline(never)]
     pub(super) fn on_message(
         &mut self,
         tag: u64,

@@ -85,11 +85,11 @@ impl Channel {
         let link = &self.link;
         let length = u32::try_from(bytes.len()).ok().filter(|&it| it <= link.eager_limit)?;
         let cost = length + MESSAGE_COST;
-        if !self.has_room() || cost > link.budget.available() {
+        if !self.has_room() || cost > link.budget.available() || !link.outgoing.is_small(bytes) {
             return None;
         }
-        self.link.outgoing.small_message(tag, bytes, &mut shared.spares)?;
         self.link.budget.spend(cost);
+        self.link.outgoing.small_message(tag, bytes, &mut shared.spares);
         self.touch(shared);
         self.accepted += 1;
         Some(self.accepted - 1)

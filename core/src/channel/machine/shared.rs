@@ -14,7 +14,7 @@ pub(super) struct Shared {
     /// Receives that have matched an offer, and wait to be told their segments.
     pub locating: VecDeque<(ConnectionId, Key)>,
     pub dirty: VecDeque<ConnectionId>,
-    operations: Vec<Operation>,
+    pub operations: Vec<Operation>,
     /// The operations that have a deadline, and those whose deadline has passed.
     pub timed: BTreeSet<Key>,
     pub late: VecDeque<Key>,

@@ -10,6 +10,7 @@
 //! The caller names receives, messages and senders by small numbers, such as indices into its own
 //! slabs: each table's memory grows with the largest number that it has seen.
 
+mod line;
 mod lists;
 mod posted;
 #[cfg(test)]
@@ -42,8 +43,9 @@ impl Pattern {
         (self.tag ^ tag) & self.mask == 0
     }
 
+    /// Whether it takes a message with `tag` from `sender`.
     #[inline]
-    fn fits(&self, sender: u32, tag: u64) -> bool {
+    pub fn fits(&self, sender: u32, tag: u64) -> bool {
         self.takes(tag) && self.sender.is_none_or(|only| only == sender)
     }
 }

@@ -1,8 +1,8 @@
 //! Receives that wait for a message.
 
-use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
+use super::line::Line;
 use super::lists::{Chains, Key, Lists, entry};
 use super::{Pattern, scope};
 
@@ -29,7 +29,7 @@ impl Receive {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Posted {
     /// The newest receives, which are not indexed yet.
-    fresh: VecDeque<(u32, Pattern)>,
+    fresh: Line<(u32, Pattern)>,
     receives: Vec<Receive>,
     exact: Chains,
     /// For each scope, a list of its masked receives and then one of its exact receives.
@@ -43,38 +43,37 @@ impl Posted {
     /// An empty table, whose hashing depends on `seed`.
     pub fn new(seed: u64) -> Self {
         let (receives, scopes) = (Vec::new(), Lists::default());
-        let (fresh, exact) = (VecDeque::new(), Chains::new(seed));
+        let (fresh, exact) = (Line::new(), Chains::new(seed));
         Self { fresh, receives, exact, scopes, counts: [0; 4], turns: 0 }
     }
 
     /// Adds `receive`, which must not be there already, as the newest.
     #[inline]
     pub fn insert(&mut self, receive: u32, pattern: Pattern) {
-        self.fresh.push_back((receive, pattern));
+        self.fresh.push((receive, pattern));
+    }
+
+    /// All receives, oldest first, unless some have been indexed.
+    #[inline(always)]
+    pub fn in_line(&self) -> &[(u32, Pattern)] {
+        if self.counts == [0; 4] { self.fresh.items() } else { &[] }
+    }
+
+    /// Takes out the first `count` of those.
+    #[inline(always)]
+    pub const fn pass(&mut self, count: usize) {
+        self.fresh.pass(count);
     }
 
     /// Takes out the oldest receive that takes a message with `tag` from `sender`.
-    #[inline(always)]
     pub fn take(&mut self, sender: u32, tag: u64) -> Option<u32> {
-        if self.counts == [0; 4]
-            && let Some((receive, _)) =
-                self.fresh.front().copied().filter(|it| it.1.fits(sender, tag))
-        {
-            self.fresh.pop_front();
-            return Some(receive);
-        }
-        self.search(sender, tag)
-    }
-
-    #[inline(never)]
-    fn search(&mut self, sender: u32, tag: u64) -> Option<u32> {
         if self.counts != [0; 4]
             && let Some(receive) = self.take_indexed(sender, tag)
         {
             return Some(receive);
         }
         loop {
-            let (receive, pattern) = self.fresh.pop_front()?;
+            let (receive, pattern) = self.fresh.pop()?;
             if pattern.fits(sender, tag) {
                 return Some(receive);
             }
@@ -89,7 +88,7 @@ impl Posted {
     }
 
     fn index_all(&mut self) {
-        while let Some((receive, pattern)) = self.fresh.pop_front() {
+        while let Some((receive, pattern)) = self.fresh.pop() {
             self.index(receive, pattern);
         }
     }

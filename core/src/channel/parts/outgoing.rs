@@ -85,17 +85,21 @@ impl Outgoing {
         self.open.numbered += 1;
     }
 
-    /// The same, if it fits a packet.
+    /// Whether a message of `bytes` fits a packet.
     #[inline(always)]
-    pub fn small_message(&mut self, tag: u64, bytes: &[u8], spares: &mut Spares) -> Option<()> {
-        let needed = Frame::SHORT + bytes.len();
-        if needed > self.left {
-            (needed <= self.room).then(|| self.start(spares))?;
+    pub const fn is_small(&self, bytes: &[u8]) -> bool {
+        Frame::SHORT + bytes.len() <= self.room
+    }
+
+    /// [`message`](Self::message), for one that does.
+    #[inline(always)]
+    pub fn small_message(&mut self, tag: u64, bytes: &[u8], spares: &mut Spares) {
+        if Frame::SHORT + bytes.len() > self.left {
+            self.start(spares);
         }
         self.head(Frame::Message { tag, length: bytes.len() as u32, size: bytes.len() as u16 });
         self.open.bytes.extend_from_slice(bytes);
         self.open.numbered += 1;
-        Some(())
     }
 
     /// Adds `range` of a buffer, in as many frames as it takes.

@@ -166,17 +166,39 @@ impl<'a> Frames<'a> {
     pub const fn new(packet: &'a [u8]) -> Self {
         Self { packet, at: Header::LENGTH }
     }
-}
 
-impl<'a> Frames<'a> {
-    /// The tag, length and payload of the next frame, if that is a well-formed `Message`.
+    /// The bytes from the next frame on.
+    #[inline(always)]
+    pub(crate) fn rest(&self) -> &'a [u8] {
+        self.packet.get(self.at..).unwrap_or_default()
+    }
+
+    /// Goes on at `rest`, which is what remains of [`rest`](Self::rest).
+    #[inline(always)]
+    pub(crate) const fn skip_to(&mut self, rest: &[u8]) {
+        self.at = self.packet.len() - rest.len();
+    }
+
+    /// The tag, length and payload of a well-formed `Message` at the front of `bytes`, and the rest.
+    #[inline(always)]
+    pub(crate) fn split_message(bytes: &[u8]) -> Option<(u64, u32, &[u8], &[u8])> {
+        let (head, rest) = bytes.split_first_chunk::<{ Frame::SHORT }>()?;
+        let [1, size] = [0, 2].map(|at| u16::from_le_bytes(field(head, at))) else { return None };
+        let (payload, rest) = rest.split_at_checked(size.into())?;
+        Some((
+            u64::from_le_bytes(field(head, 8)),
+            u32::from_le_bytes(field(head, 4)),
+            payload,
+            rest,
+        ))
+    }
+
+    /// Takes the next frame, if that is such a message.
     #[inline(always)]
     pub(crate) fn next_message(&mut self) -> Option<(u64, u32, &'a [u8])> {
-        let (head, rest) = self.packet.get(self.at..)?.split_first_chunk::<{ Frame::SHORT }>()?;
-        let [1, 0, low, high, ..] = *head else { return None };
-        let payload = rest.get(..usize::from(u16::from_le_bytes([low, high])))?;
-        self.at += Frame::SHORT + payload.len();
-        Some((u64::from_le_bytes(field(head, 8)), u32::from_le_bytes(field(head, 4)), payload))
+        let (tag, length, payload, rest) = Self::split_message(self.rest())?;
+        self.skip_to(rest);
+        Some((tag, length, payload))
     }
 }
 

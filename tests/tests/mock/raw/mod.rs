@@ -1,5 +1,6 @@
 //! Raw connections, under the faults that people have met with other RDMA transports.
 
+mod batches;
 mod cancel;
 mod completions;
 mod devices;
