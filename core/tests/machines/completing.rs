@@ -146,3 +146,23 @@ fn a_deadline_interrupts_its_operation_unless_that_ends_or_it_is_taken_away() {
     let late = Input::SetDeadline { operation: operations[0], deadline: Some(at) };
     assert_eq!(rig.feed(late), Reply::Stale);
 }
+
+#[test]
+fn a_disconnect_is_announced_as_soon_as_a_receive_has_been_flushed() {
+    let mut rig = Rig::ready(Roce, Config::new());
+    rig.post(Receive, 4, 1);
+    rig.held = "DestroyQp";
+    rig.cm(CmEvent::Disconnected);
+    assert_eq!(rig.events(), "");
+    rig.complete(0, Status::FLUSHED, 0);
+    assert_eq!(rig.events(), "Ended disconnected, 1 Flushed");
+}
+
+#[test]
+fn a_completion_that_frees_no_place_does_not_make_a_full_queue_writable() {
+    let mut rig = Rig::ready(Roce, Config::new().send_depth(2));
+    (1..=2).for_each(|context| _ = rig.post(Read, 1, context));
+    rig.offer(work(Send, &[1]), 3).unwrap_err();
+    rig.complete(1, Status::SUCCESS, 0);
+    assert_eq!(rig.events(), "");
+}

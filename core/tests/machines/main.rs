@@ -1,5 +1,6 @@
 //! The machines, driven through an `Engine` with nothing else around it.
 
+mod alone;
 mod completing;
 mod executor;
 mod exposing;
@@ -11,4 +12,5 @@ mod retrying;
 mod rig;
 mod setting_up;
 mod sharing;
+mod shortcuts;
 mod tearing_down;

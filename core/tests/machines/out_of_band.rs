@@ -1,6 +1,6 @@
 //! Set-up with descriptors, carried by the user or over the carrier.
 
-use verbatim_core::action::{Action, Protection, Route, Transition};
+use verbatim_core::action::{Action, Memory, Protection, Route, Transition};
 use verbatim_core::carrier::{CarrierNotice, Line};
 use verbatim_core::device::{Mtu, ReadDepths};
 use verbatim_core::failure::Errno;
@@ -9,7 +9,7 @@ use verbatim_core::id::{DeviceId, DomainId, RequestId};
 use verbatim_core::notice::{DeviceEvent, Notice, QueuePairEvent};
 use verbatim_core::path::{self, PathPolicy};
 use verbatim_core::work::{Opcode, Status};
-use verbatim_core::{Config, Event, Input, Refusal, RejectReason, Reply, Target};
+use verbatim_core::{Config, Event, Input, Refusal, RejectReason, Reply, State, Target};
 
 use crate::executor::{address, descriptor, device};
 use crate::rig::{InfiniBand, Iwarp, Rig, Roce, failure, work};
@@ -235,4 +235,28 @@ fn a_closed_line_has_the_cause_that_fits_its_moment() {
         assert_eq!(rig.events(), format!("Ended {cause}, Released"));
         assert!(rig.actions().starts_with("LineClose"));
     }
+}
+
+#[test]
+fn a_probe_lies_in_scratch_memory() {
+    let is_scratch = |it: &Action| matches!(it, Action::Register { memory: Memory::Scratch, .. });
+    assert!(dialling(1).0.actions.iter().any(is_scratch));
+}
+
+#[test]
+fn what_comes_after_the_end_is_not_looked_at() {
+    let (mut rig, line) = dialling(1);
+    rig.held = "SayAbort";
+    rig.close();
+    let ended = rig.connection().clone();
+    rig.hear(line, &Message::Abort);
+    assert_eq!((rig.connection(), ended.state()), (&ended, State::Closing));
+    assert_eq!(confirm(&mut rig), Ok(()));
+
+    let mut rig = Rig::new(Roce);
+    rig.held = "QueryDevices";
+    rig.open(Config::new(), Target::Offer);
+    rig.close();
+    rig.release();
+    assert_eq!(rig.connection().info().attachment, None);
 }

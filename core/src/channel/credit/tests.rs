@@ -219,3 +219,80 @@ fn overspending_and_returning_too_much_are_violations() {
     assert_eq!(budget.arrive(5, false), Err(Violation::Credit));
     assert_eq!(budget.arrive(4, false), Ok(()));
 }
+
+#[test]
+fn bytes_that_go_straight_to_the_reader_are_charged_and_freed() {
+    let (mut passed, mut charged) = (Budget::new(100), Budget::new(100));
+    passed.pass(30);
+    charged.charge(30).unwrap();
+    charged.free(30);
+    assert_eq!((passed, passed.room()), (charged, 70));
+}
+
+#[test]
+fn a_refund_comes_back_up_to_what_the_peer_keeps() {
+    let mut budget = Budget::new(0);
+    budget.open(10);
+    budget.spend(6);
+    let after = [2, 9].map(|refund| {
+        budget.refund(refund);
+        budget.available()
+    });
+    assert_eq!(after, [6, 10]);
+}
+
+#[test]
+fn freed_bytes_get_a_packet_past_a_quarter_of_the_budget_or_once_for_a_blocked_peer() {
+    let owes_after = |budget: &mut Budget, freed| {
+        budget.pass(freed);
+        budget.owes_packet()
+    };
+    let mut budget = Budget::new(100);
+    assert_eq!([25, 1].map(|freed| owes_after(&mut budget, freed)), [false, true]);
+    assert_eq!(budget.depart(), (26, false));
+    budget.arrive(0, true).unwrap();
+    budget.arrive(0, false).unwrap();
+    assert_eq!(budget.depart(), (0, false));
+    assert!(owes_after(&mut budget, 1));
+    budget.depart();
+    assert!(!owes_after(&mut budget, 1));
+}
+
+#[test]
+fn a_blocked_sender_says_so_once_until_something_is_returned() {
+    let mut budget = Budget::new(0);
+    budget.open(10);
+    assert!(budget.afford(10) && !budget.owes_packet());
+    budget.spend(10);
+    let mut tells = |returned| {
+        budget.arrive(returned, false).unwrap();
+        !budget.afford(5) && budget.depart().1
+    };
+    assert_eq!([0, 0, 1, 0].map(&mut tells), [true, false, true, false]);
+}
+
+#[test]
+fn a_grant_gets_a_packet_of_its_own_once_the_peer_is_down_to_half() {
+    let mut side = Side::new(8, 8, 0, 0);
+    let owed = [(); 4].map(|()| {
+        side.window.arrive(0).unwrap();
+        side.refill();
+        side.window.owes_packet()
+    });
+    assert_eq!(owed, [false, false, false, true]);
+}
+
+#[test]
+fn a_window_is_grown_while_it_aims_higher_or_holds_more_and_shrinks_unless_it_was_filled() {
+    for (arrivals, shrinks) in [(5, true), (6, false)] {
+        let mut side = Side::new(3, 6, 0, 0);
+        side.window.grow();
+        assert!(side.window.is_grown());
+        for _ in 0..arrivals {
+            side.refill();
+            side.window.grant();
+            side.window.arrive(0).unwrap();
+        }
+        assert_eq!((side.window.review(), side.window.is_grown()), (shrinks, true));
+    }
+}

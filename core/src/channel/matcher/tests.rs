@@ -1,6 +1,9 @@
 //! The tables against a model that searches two vectors from the front.
 
+extern crate std;
+
 use alloc::vec::Vec;
+use core::hash::{BuildHasher, BuildHasherDefault};
 
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -57,6 +60,8 @@ struct Both {
 impl Both {
     fn arrive(&mut self, message @ (number, sender, tag): Message) {
         let expected = self.receives.iter().position(|(_, pattern)| fits(pattern, &message));
+        let in_line = self.posted.in_line();
+        assert!(in_line.is_empty() || in_line == self.receives);
         assert_eq!(self.posted.take(sender, tag), expected.map(|at| self.receives[at].0));
         if let Some(at) = expected {
             self.receives.remove(at);
@@ -144,4 +149,22 @@ fn ten_thousand_exact_receives_leave_every_chain_short() {
         }
         assert!(posted.longest_chain() <= 8, "{} in one chain", posted.longest_chain());
     }
+}
+
+#[test]
+fn receives_that_are_met_in_order_stay_in_line_and_leave_no_trace() {
+    let pattern = |tag| Pattern { tag, mask: u64::MAX, sender: None };
+    let (mut busy, mut fresh) = (Posted::new(0), Posted::new(0));
+    for number in 0..1000 {
+        busy.insert(number % 3, pattern(number.into()));
+        busy.pass(usize::from(number > 1));
+    }
+    assert_eq!(busy.in_line(), [(2, pattern(998)), (0, pattern(999))]);
+    let same = |one: &Posted, other: &Posted| {
+        let hasher = BuildHasherDefault::<std::hash::DefaultHasher>::default();
+        [one == other, hasher.hash_one(one) == hasher.hash_one(other)]
+    };
+    assert_eq!(same(&busy, &fresh), [false; 2]);
+    busy.in_line().iter().for_each(|&(receive, pattern)| fresh.insert(receive, pattern));
+    assert_eq!(same(&busy, &fresh), [true; 2]);
 }
