@@ -12,7 +12,7 @@ use verbatim_core::failure::{Call, Errno, Failure};
 use super::Payload;
 use crate::cancel::Watch;
 use crate::loans::Loans;
-use crate::{Allocation, Error, Interruption};
+use crate::{Allocation, Interruption};
 
 /// Names an operation. Its key is used again at once, and its serial number not for a long time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -112,9 +112,7 @@ impl Store {
         let invalid = Failure::new(Call::RegMr, Errno::EINVAL);
         match place {
             Place::Block(Block(index)) => {
-                let fresh = Allocation::zeroed(length).map_err(|error| {
-                    if let Error::Call(failure) = error { failure } else { invalid }
-                })?;
+                let fresh = Allocation::local(length)?;
                 self.blocks.resize_with(self.blocks.len().max(index as usize + 1), || None);
                 let memory = fresh.memory();
                 // The machine frees a block before it asks for it again. If not, this is the safe way.

@@ -10,7 +10,7 @@ use verbatim_core::notice::{DeviceEvent, Notice};
 use super::Endpoint;
 use super::side::Side;
 use crate::backend::{Backend, Report};
-use crate::{Access, Allocation, Domain, Error, Protection};
+use crate::{Access, Allocation, Domain, Protection};
 
 impl<B: Backend> Endpoint<B> {
     #[inline]
@@ -100,9 +100,7 @@ impl<B: Backend> Endpoint<B> {
             }
         } else {
             let owner = self.side_of(ticket).and_then(|side| side.domain.clone()).ok_or(invalid)?;
-            let scratch = Allocation::zeroed(length).map_err(|error| {
-                if let Error::Call(failure) = error { failure } else { invalid }
-            })?;
+            let scratch = Allocation::local(length)?;
             let bytes = scratch.memory();
             self.custody.scratch_in_call.insert(ticket, (owner, scratch));
             bytes

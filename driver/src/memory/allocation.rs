@@ -11,7 +11,7 @@ use verbatim_core::failure::{Call, Errno, Failure};
 use crate::Error;
 use crate::error::failure;
 
-/// Up to this length, pages come from the heap. A mapping would cost more than all else about them.
+/// Up to this length, a mapping would cost more than all else about the memory.
 const SMALL: usize = 64 << 10;
 
 /// Initialised memory that can be [registered](crate::Domain::register).
@@ -46,24 +46,35 @@ impl Allocation {
         if length == 0 || isize::try_from(length).is_err() {
             return Err(Error::BadSize);
         }
-        // SAFETY: it only reads a constant of the system.
-        let page = usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) });
-        if let (..=SMALL, Ok(Ok(layout))) =
-            (length, page.map(|it| Layout::from_size_align(length, it)))
-        {
-            let layout = layout.pad_to_align();
-            // SAFETY: the size is not zero.
-            let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
-            let start = start.ok_or(Failure::new(Call::Mmap, Errno::ENOMEM))?;
-            let memory = NonNull::slice_from_raw_parts(start, length);
-            return Ok(Self { memory, owner: Owner::Block(layout) });
-        }
         let pages = MmapOptions::new().len(length).map_anon();
         let pages = MmapRaw::from(pages.map_err(|error| failure(Call::Mmap, &error))?);
         let start = NonNull::new(pages.as_mut_ptr()).ok_or(Error::BadSize)?;
         Ok(Self {
             memory: NonNull::slice_from_raw_parts(start, length),
             owner: Owner::Pages(pages),
+        })
+    }
+
+    /// The same for memory that never gets a remote key, which if it is small comes from the heap.
+    ///
+    /// Any other stays a mapping: siw lets a peer's transfer run on after a deregistration, and that
+    /// must not find the pages in use for something else.
+    pub(crate) fn local(length: usize) -> Result<Self, Failure> {
+        // SAFETY: it only reads a constant of the system.
+        let page = usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).ok();
+        let layout = page.and_then(|page| Layout::from_size_align(length, page).ok());
+        let (1..=SMALL, Some(layout)) = (length, layout.map(|it| it.pad_to_align())) else {
+            return Self::zeroed(length).map_err(|error| match error {
+                Error::Call(failure) => failure,
+                _ => Failure::new(Call::RegMr, Errno::EINVAL),
+            });
+        };
+        // SAFETY: the size is not zero.
+        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
+        let start = start.ok_or(Failure::new(Call::Mmap, Errno::ENOMEM))?;
+        Ok(Self {
+            memory: NonNull::slice_from_raw_parts(start, length),
+            owner: Owner::Block(layout),
         })
     }
 
@@ -125,7 +136,7 @@ impl Drop for Allocation {
         match self.owner {
             // SAFETY: these are the parts that `from` took.
             Owner::Heap { capacity } => drop(unsafe { Vec::from_raw_parts(start, 0, capacity) }),
-            // SAFETY: `zeroed` allocated it with this layout.
+            // SAFETY: `local` allocated it with this layout.
             Owner::Block(layout) => unsafe { alloc::dealloc(start, layout) },
             Owner::Pages(_) | Owner::Foreign(_) => {}
         }
