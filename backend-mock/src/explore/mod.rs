@@ -135,8 +135,9 @@ impl Exploration {
     }
 
     /// Explores each side against all that the other was seen to do, which covers every order with
-    /// far fewer states. Each side has the faults and closes to itself, and must be able to close
-    /// with no help from the other. It does not check that an undisturbed exchange succeeds.
+    /// far fewer states. It covers more, too: a fault or close of the peer's counts only if it shows
+    /// at once, and each side must be able to close with no help. So a counterexample may be one
+    /// that cannot happen. It does not check that an undisturbed exchange succeeds.
     ///
     /// A channel's packets lie in its own memory, so its search is left as it is.
     pub fn side_by_side(mut self) -> Self {

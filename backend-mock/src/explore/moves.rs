@@ -72,7 +72,7 @@ fn is_private(action: &Action) -> bool {
 }
 
 /// Whether news that the action causes, or rules out, can overtake its result. Any other runs and
-/// answers in one move, at any time after it was asked for. So do a listener's calls on its sockets.
+/// answers in one move, at any time after it was asked for. So do a listener's calls.
 fn can_be_overtaken(ticket: Ticket, action: &Action) -> bool {
     use Call::*;
     matches!(ticket.owner, Owner::Attempt(_))

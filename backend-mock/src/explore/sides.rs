@@ -6,8 +6,8 @@
 //! state of the other side that has that middle. So the number of states is a sum.
 //!
 //! Every path of the two together is found in this way, as each side sees it. So are some that cannot
-//! happen, since the peer may go on as if it had reached a middle by another path. Counting its
-//! messages in the middle keeps it from saying anything twice.
+//! happen, since the peer may go on as if it had reached a middle by another path. So the middle
+//! also remembers enough of the past to keep it from saying anything twice, or out of turn.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::Hash;
@@ -226,6 +226,7 @@ impl<'a> Search<'a> {
         let (mut state, peer) = (before.clone(), 1 - side);
         state.make(step, self.tamper)?;
         state.said[side] += u8::from(state.inbound(peer) > before.inbound(peer));
+        state.aimed[side] |= state.world.queue_pair_is_aimed(state.endpoints[side]);
         state.spent[side] |= state.is_spent(side);
         let leaves = state.has_left(side);
         let (party, private) = self.take_own(&mut state, side, Some(from.party));
@@ -247,7 +248,7 @@ impl<'a> Search<'a> {
             state.world.overlook_queue_pair(state.endpoints[peer]);
         }
         if state.gone[peer] {
-            (state.said, state.spent[side]) = ([0; 2], true);
+            (state.said, state.aimed, state.spent[side]) = ([0; 2], [false; 2], true);
         }
         let middle = self.number_middle(state);
         if watched && !forgets {
@@ -311,15 +312,18 @@ impl State {
         works.map_or_else(|| self.is_tearing_down(side), |works| !works)
     }
 
-    /// Whether a side has had its last dealings with the other.
+    /// Whether a side has had its last dealings with the other. Users who carry descriptors can
+    /// still be spoken to.
     fn has_left(&self, side: usize) -> bool {
-        self.is_tearing_down(side) && self.world.is_out_of_reach(self.endpoints[side])
+        let listens = self.way.is_bare() && self.party(side).is_some();
+        !listens && self.is_tearing_down(side) && self.world.is_out_of_reach(self.endpoints[side])
     }
 
     /// Forgets a side that is in the middle only. What it has sent still arrives, unless it `crashed`.
     pub fn write_off(&mut self, side: usize, crashed: bool) {
         self.world.write_off(self.endpoints[side], crashed);
-        (self.gone[side], self.spent[side], self.said) = (true, true, [0; 2]);
+        (self.gone[side], self.spent[side]) = (true, true);
+        (self.said, self.aimed) = Default::default();
         self.words[side].clear();
         if crashed {
             self.words[1 - side].clear();

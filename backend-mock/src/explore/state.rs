@@ -59,9 +59,10 @@ pub(crate) struct State {
     pub succeeded: [bool; 2],
     /// The party that has made a private move, and no public one since.
     pub floor: Option<usize>,
-    /// Side by side: how often each has spoken, whether it will never again have a queue pair that
-    /// works, and whether it has been written off.
+    /// Side by side: how often each has spoken, whether its queue pair has reached RTR, whether
+    /// it will never again have one that works, and whether the side has been written off.
     pub said: [u8; 2],
+    pub aimed: [bool; 2],
     pub spent: [bool; 2],
     pub gone: [bool; 2],
 }
@@ -91,6 +92,7 @@ impl State {
             succeeded: [order == Order::SideBySide; 2],
             floor: None,
             said: [0; 2],
+            aimed: [false; 2],
             spent: [false; 2],
             gone: [false; 2],
         };

@@ -82,7 +82,8 @@ impl World {
     }
 
     fn hide_queue_pair(&mut self, at: EndpointId) -> Option<(Key, Box<QueuePair>)> {
-        self.queue_pairs.remove_entry(&self.queue_pair_of(at)?.0.clone())
+        let key = *self.queue_pair_of(at)?.0;
+        self.queue_pairs.remove_entry(&key)
     }
 
     fn queue_pair_of(&self, at: EndpointId) -> Option<(&Key, &QueuePair)> {
@@ -92,6 +93,11 @@ impl World {
     /// Whether the endpoint's queue pair works, if it shows one.
     pub(crate) fn queue_pair_works(&self, at: EndpointId) -> Option<bool> {
         self.queue_pair_of(at).map(|(_, it)| it.state < State::Error)
+    }
+
+    /// Whether it shows one that has reached RTR.
+    pub(crate) fn queue_pair_is_aimed(&self, at: EndpointId) -> bool {
+        self.queue_pair_of(at).is_some_and(|(_, it)| it.aim.is_some())
     }
 
     /// Forgets the queue pair of an endpoint whose private part has been taken.
