@@ -111,9 +111,6 @@ impl Connection {
         }
         let (posted, read) =
             (ring.is_posted(sequence), ring.request(sequence).opcode == Opcode::Read);
-        if !posted {
-            ring.unsignal(sequence);
-        }
         let entry = ring.special(sequence);
         let traits = entry.traits;
         entry.stage = match (result, traits.interrupted) {

@@ -157,7 +157,7 @@ impl Connection {
             Opcode::Send | Opcode::Write => (queues.max_message, self.info.capacity.segments),
         };
         let fills = matches!(opcode, Opcode::Receive | Opcode::Read);
-        if count > 1 && count > most {
+        if count > most {
             Err(Refusal::TooManySegments { count, limit: most })
         } else if length > u64::from(longest) {
             Err(Refusal::TooLong { length, limit: longest })

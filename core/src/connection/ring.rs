@@ -217,12 +217,6 @@ impl Ring {
         &mut self.segments[place * self.stride]
     }
 
-    /// No completion will come for an entry that is never posted.
-    pub(super) fn unsignal(&mut self, sequence: u32) {
-        let place = self.place(sequence);
-        self.requests[place].signalled = false;
-    }
-
     /// How many entries from `start` on lie side by side.
     #[inline]
     pub(super) fn run_from(&self, start: u32) -> u32 {

@@ -187,3 +187,29 @@ fn what_the_device_did_not_take_was_never_posted() {
         assert_eq!(rig.events(), format!("Ended call_failed, 0 Flushed, {fates}, Released"));
     }
 }
+
+#[test]
+fn only_a_read_on_iwarp_registers_its_buffer() {
+    let fenced = with(work(Send, &[1]), |it| it.fence = true);
+    for (transport, work, actions) in
+        [(Iwarp, work(Read, &[1]), "Register"), (Iwarp, fenced, ""), (Roce, work(Read, &[1]), "")]
+    {
+        let mut rig = Rig::ready(transport, Config::new());
+        rig.offer(work, 0).unwrap();
+        assert_eq!(rig.actions(), actions);
+    }
+}
+
+#[test]
+fn a_failed_post_waits_for_no_unsignalled_request_and_counts_only_once() {
+    let mut rig = Rig::ready(Roce, Config::new());
+    (1..=2).for_each(|context| _ = rig.offer(work(Send, &[1]), context));
+    rig.give(Input::Flush).unwrap();
+    rig.held = "DestroyQp";
+    let (attempt, failure) = (rig.attempt(), failure(Errno::ENOMEM));
+    rig.feed(Input::PostFailed { attempt, queue: Queue::Send, taken: 1, failure });
+    assert_eq!(rig.actions(), "Disconnect DestroyQp");
+    let ended = rig.connection().clone();
+    rig.feed(Input::PostFailed { attempt, queue: Queue::Send, taken: 0, failure });
+    assert_eq!(rig.connection(), &ended);
+}
