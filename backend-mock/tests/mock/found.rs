@@ -84,6 +84,7 @@ fn the_plans_that_found_faults_pass() {
         ("channel-calls", "4570,rough"),
         ("channel-calls", "16237,rough"),
         ("channel-calls", "202462,calm,kill@654/36332/10"),
+        ("channel-conversations", "440049,rough,cq@216/18847/1000"),
         ("crowd", "7192,rough,cq@85/40896/10,cq@93/11930/1000"),
         ("crowd", "8144,rough,cq@54/56237/1000,cq@145/24202/1000"),
     ];

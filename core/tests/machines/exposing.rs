@@ -27,6 +27,7 @@ fn an_exposure_has_a_key_of_its_own_and_returns_once_it_is_deregistered() {
     assert_eq!((remote.len(), remote.key()), (100, local_key + 1000));
     let held = rig.connection().held();
     assert_eq!([Resource::Region, Resource::Buffer].map(|it| held.count(it)), [2, 2]);
+    assert!(held.to_string().ends_with("1 queue pair, 2 memory regions, 2 buffers"), "{held}");
 
     rig.forget();
     rig.held = "Deregister";

@@ -136,13 +136,16 @@ impl Channel {
     /// The open grant that `handle` lies in.
     fn borrowed(&mut self, handle: RemoteHandle) -> Result<&mut Borrowed, Refusal> {
         self.check_alive()?;
+        // Grants end with their attempt, and a message with a handle can overtake the news of that.
+        if self.link.was_ready && self.link.phase != Phase::Open {
+            return Err(Refusal::Ended);
+        }
         let covers = |grant: &&mut Borrowed| {
             let offset = handle.memory.address().checked_sub(grant.memory.address());
             !grant.leaving
                 && offset.and_then(|at| grant.memory.slice(at, handle.len())) == Some(handle.memory)
         };
-        let grant = self.link.borrowed.get_mut(handle.id.into());
-        grant.filter(covers).filter(|_| self.link.phase == Phase::Open).ok_or(Refusal::NotGranted)
+        self.link.borrowed.get_mut(handle.id.into()).filter(covers).ok_or(Refusal::NotGranted)
     }
 
     pub(super) fn access(

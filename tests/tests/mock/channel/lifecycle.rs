@@ -9,8 +9,10 @@ use verbatim_mock::{DeviceSpec, Fault, Habits, Kind, Mock, Profile, Resource};
 use verbatim_rdma::channel::{ChannelConfig, Fate, Filter};
 use verbatim_rdma::failure::{Call, Errno};
 use verbatim_rdma::{
-    Cause, Config, Connection, Event, ListenConfig, RetryPolicy, Setup, State, Status,
+    Access, Cause, Config, Connection, Error, Event, ListenConfig, Refusal, RetryPolicy, Setup,
+    State, Status,
 };
+use verbatim_tests::channel::grants::lend;
 use verbatim_tests::channel::{A, B, Rig, config, pattern};
 
 use super::{MOMENT, everywhere, everywhere_on};
@@ -369,4 +371,25 @@ fn a_start_ahead_of_the_news_of_an_end_still_gives_a_stream_of_its_own() {
     converse(&mut rig, ends);
     let mut bytes = [0; 8];
     assert_eq!((rig[A].stream(a).read(&mut bytes).unwrap(), &bytes[..3]), (3, &b"new"[..]));
+}
+
+#[test]
+fn a_handle_that_is_used_ahead_of_the_news_of_an_end_is_refused_as_ended() {
+    let mut rig = Rig::mock(0, Profile::Roce);
+    let [a, b] = rig.open(ChannelConfig::new());
+    let (_, handle) = lend(&mut rig, a, b"lent", Access::RemoteReadWrite);
+    let [sink, source] = [rig[B].buffer(b, 4), rig[B].copy_of(b, b"late")];
+    rig.network().hold(|choice| choice.kind() == Kind::FlushReceive);
+    rig[A].close(a).unwrap();
+    rig.run_for(MOMENT);
+    // The channel learns of the end when its connection refuses this.
+    rig[B].send_copy(b, 0, b"unheard").unwrap();
+    rig.run_for(MOMENT);
+
+    let ended = Error::from(Refusal::Ended);
+    assert_eq!(*rig[B].read_granted(b, sink, handle, 0).unwrap_err().error(), ended);
+    assert_eq!(*rig[B].write_granted(b, source, handle, 0).unwrap_err().error(), ended);
+    assert_eq!(rig[B].release_granted(b, handle), Err(ended));
+    rig.network().release();
+    assert_eq!(rig.ended(B, b), Cause::Disconnected);
 }
