@@ -166,3 +166,11 @@ fn a_completion_that_frees_no_place_does_not_make_a_full_queue_writable() {
     rig.complete(1, Status::SUCCESS, 0);
     assert_eq!(rig.events(), "");
 }
+
+#[test]
+fn an_operation_that_was_never_accepted_cannot_be_interrupted() {
+    let [mut rig, twin] = [(); 2].map(|()| Rig::ready(Roce, Config::new()));
+    let operation = rig.post(Receive, 8, 1);
+    assert!(rig.connection().can_interrupt(operation));
+    assert!(!twin.connection().can_interrupt(operation));
+}

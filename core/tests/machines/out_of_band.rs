@@ -244,6 +244,16 @@ fn a_probe_lies_in_scratch_memory() {
 }
 
 #[test]
+fn a_probe_is_one_signalled_send_into_one_receive() {
+    let acceptor = answering(Rig::new(Roce), Config::new().probe(true), descriptor());
+    for (rig, opcode) in [(dialling(2).0, Opcode::Send), (acceptor, Opcode::Receive)] {
+        let [(request, segments)] = &rig.posted[..] else { panic!("{:?}", rig.posted) };
+        assert_eq!((request.opcode, request.signalled, request.segments), (opcode, true, 1));
+        assert_eq!(segments[0].length, 5);
+    }
+}
+
+#[test]
 fn what_comes_after_the_end_is_not_looked_at() {
     let (mut rig, line) = dialling(1);
     rig.held = "SayAbort";

@@ -385,6 +385,7 @@ fn a_handle_that_is_used_ahead_of_the_news_of_an_end_is_refused_as_ended() {
     // The channel learns of the end when its connection refuses this.
     rig[B].send_copy(b, 0, b"unheard").unwrap();
     rig.run_for(MOMENT);
+    assert!(!rig[B].events.iter().any(|event| matches!(event, Event::Ended { .. })));
 
     let ended = Error::from(Refusal::Ended);
     assert_eq!(*rig[B].read_granted(b, sink, handle, 0).unwrap_err().error(), ended);
