@@ -176,7 +176,8 @@ fn what_the_device_did_not_take_was_never_posted() {
         "1 Flushed, 2 Flushed, 3 NotPosted",
         "1 Flushed, 2 Flushed, 3 Flushed",
     ];
-    for (taken, fates) in (0..).zip(all) {
+    // More than the whole batch is the whole batch.
+    for (taken, fates) in (0..).zip(all).chain([(u32::MAX, all[3])]) {
         let mut rig = Rig::ready(Roce, Config::new());
         rig.post(Send, 1, 0);
         (1..=3).for_each(|context| _ = rig.offer(work(Send, &[1]), context));

@@ -1,5 +1,7 @@
 //! Each shortcut is taken where it can be, and leaves the engine as the input that it stands for does.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use verbatim_core::id::ConnectionId;
 use verbatim_core::work::Opcode::{Read, Receive, Send};
 use verbatim_core::work::{Completion, Opcode, Segment, Status, WorkRequest};
@@ -126,4 +128,26 @@ fn a_run_of_completions_ends_at_the_one_that_makes_a_full_queue_writable() {
     let (completions, mut taken) = (successes(&rig), Taken::default());
     assert_eq!(rig.engine.try_complete(&completions, &mut taken), &completions[1..]);
     assert!(matches!(rig.engine.poll_event(), Some(Event::Writable { .. })));
+}
+
+#[test]
+fn the_shortcuts_are_taken_again_once_an_entry_that_needed_care_has_gone() {
+    let [mut rig, _] = twins();
+    rig.post(Read, 1, 0);
+    rig.complete(0, Status::SUCCESS, 0);
+    rig.offer(work(Send, &[1]), 1).unwrap();
+    try_flush(&mut rig);
+    assert_eq!(rig.posted.len(), 2);
+}
+
+#[test]
+fn a_run_keeps_what_it_had_taken_when_its_source_panics() {
+    let [mut quick, mut general] = twins();
+    quick.engine.try_post(quick.id, Send.queue(), segment(1), 0).unwrap();
+    let mut only = Some((segment(2), 0));
+    let next = |_| Some(only.take().expect("the source panics"));
+    let run = AssertUnwindSafe(|| quick.engine.try_post_more(quick.id, Send.queue(), next));
+    assert!(catch_unwind(run).is_err());
+    (1..=2).for_each(|length| _ = general.offer(Work::new(Send, &[segment(length)]), 0).unwrap());
+    assert_eq!(quick.engine, general.engine);
 }
