@@ -52,3 +52,11 @@ fn every_prompt_order_of_a_channel_keeps_every_promise() {
         exhaust(&format!("{profile}, channel"), search, 1000);
     }
 }
+
+#[test]
+#[ignore = "long"]
+fn every_prompt_order_of_a_channel_with_a_fault_or_a_close_keeps_every_promise() {
+    let search = Exploration::of_channel(Profile::Iwarp).prompt();
+    exhaust("iWARP, channel, a fault", search.faults(1).closes(0), 100_000);
+    exhaust("iWARP, channel, a close", search.faults(0).closes(1), 100_000);
+}
