@@ -245,9 +245,16 @@ fn a_probe_lies_in_scratch_memory() {
 
 #[test]
 fn a_probe_is_one_signalled_send_into_one_receive() {
-    let acceptor = answering(Rig::new(Roce), Config::new().probe(true), descriptor());
+    // With a receive behind it, the probe is not the last of its batch.
+    let mut acceptor = Rig::new(Roce);
+    acceptor.held = "Register";
+    acceptor.open(Config::new().probe(true), Target::Answer(Box::new(descriptor())));
+    let (ticket, action) = acceptor.owed.pop_front().unwrap();
+    let outcome = Ok(acceptor.executor.run(&action).0);
+    acceptor.give(Input::Outcome { ticket, outcome }).unwrap();
+    acceptor.post(Opcode::Receive, 9, 1);
     for (rig, opcode) in [(dialling(2).0, Opcode::Send), (acceptor, Opcode::Receive)] {
-        let [(request, segments)] = &rig.posted[..] else { panic!("{:?}", rig.posted) };
+        let (request, segments) = &rig.posted[0];
         assert_eq!((request.opcode, request.signalled, request.segments), (opcode, true, 1));
         assert_eq!(segments[0].length, 5);
     }

@@ -296,3 +296,14 @@ fn a_window_is_grown_while_it_aims_higher_or_holds_more_and_shrinks_unless_it_wa
         assert_eq!((side.window.review(), side.window.is_grown()), (shrinks, true));
     }
 }
+
+#[test]
+fn no_empty_packet_is_owed_with_nothing_to_grant_or_for_the_last_credit() {
+    let owed = [1, 2].map(|credits| {
+        let mut window = Window::new(3, 3);
+        window.open(credits);
+        window.reclaim(1);
+        window.owes_packet()
+    });
+    assert_eq!(owed, [false, true]);
+}

@@ -144,3 +144,22 @@ impl Chains {
         (0..=self.mask).map(|chain| self.lists.iter(chain).count()).max().unwrap_or(0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_chains_double_when_half_are_needed_and_not_for_items_that_have_left() {
+        let mut chains = Chains::new(0);
+        let add = |chains: &mut Chains, item| {
+            chains.insert(item, |it| (0, it.into()), |_| false);
+            chains.mask + 1
+        };
+        for _ in 0..100 {
+            assert_eq!((add(&mut chains, 0), chains.remove(0)), (16, true));
+        }
+        let sizes: Vec<_> = (0..16).map(|item| add(&mut chains, item)).collect();
+        assert_eq!(sizes, [&[16; 7][..], &[32; 8], &[64]].concat());
+    }
+}

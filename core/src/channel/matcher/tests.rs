@@ -147,7 +147,8 @@ fn ten_thousand_exact_receives_leave_every_chain_short() {
             let (tag, sender) = family(n);
             posted.insert(n, Pattern { tag, mask: u64::MAX, sender });
         }
-        assert!(posted.longest_chain() <= 8, "{} in one chain", posted.longest_chain());
+        let longest = posted.longest_chain();
+        assert!((1..=8).contains(&longest), "{longest} in one chain");
     }
 }
 
@@ -167,4 +168,14 @@ fn receives_that_are_met_in_order_stay_in_line_and_leave_no_trace() {
     assert_eq!(same(&busy, &fresh), [false; 2]);
     busy.in_line().iter().for_each(|&(receive, pattern)| fresh.insert(receive, pattern));
     assert_eq!(same(&busy, &fresh), [true; 2]);
+}
+
+#[test]
+fn a_line_with_room_takes_an_item_without_moving_the_others() {
+    let mut line = line::Line::new();
+    (0..3).for_each(|item| line.push(item));
+    line.pass(1);
+    let place = line.items().as_ptr();
+    line.push(3);
+    assert_eq!((line.items(), line.items().as_ptr()), (&[1, 2, 3][..], place));
 }
