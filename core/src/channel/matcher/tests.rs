@@ -179,3 +179,35 @@ fn a_line_with_room_takes_an_item_without_moving_the_others() {
     line.push(3);
     assert_eq!((line.items(), line.items().as_ptr()), (&[1, 2, 3][..], place));
 }
+
+#[test]
+fn receives_are_in_line_again_once_the_indexed_ones_have_gone() {
+    let (mut posted, pattern) = (Posted::new(0), Pattern { tag: 1, mask: u64::MAX, sender: None });
+    posted.insert(0, pattern);
+    assert_eq!([2, 1].map(|tag| posted.take(0, tag)), [None, Some(0)]);
+    posted.insert(1, pattern);
+    assert_eq!(posted.in_line(), [(1, pattern)]);
+}
+
+#[test]
+fn a_message_is_indexed_only_if_a_search_passes_it_and_is_forgotten_when_taken() {
+    let after = |sought: &[u64]| {
+        let mut table = Unexpected::new(0);
+        for &tag in sought {
+            table.insert(0, 0, 1, 0);
+            table.find(Pattern { tag, mask: u64::MAX, sender: None });
+            assert!(table.remove(0));
+        }
+        table
+    };
+    assert_eq!(after(&[1]), after(&[]));
+    assert_eq!(after(&[2, 2]), after(&[2]));
+}
+
+#[test]
+fn a_message_that_no_search_has_reached_can_be_taken_out() {
+    let mut table = Unexpected::new(0);
+    (0..3).for_each(|message| table.insert(message, 0, 7, message.into()));
+    assert!(table.remove(1) && table.remove(0));
+    assert_eq!(table.find(Pattern { tag: 7, mask: u64::MAX, sender: None }), Some(2));
+}
