@@ -162,12 +162,17 @@ impl<T> From<Refused<T>> for Error {
 }
 
 /// The operating system's error, with Linux's number wherever this runs.
-pub(crate) fn failure(call: Call, error: &io::Error) -> Failure {
+pub fn failure(call: Call, error: &io::Error) -> Failure {
     let errno = match (error.raw_os_error(), error.kind()) {
         (Some(code), _) if cfg!(target_os = "linux") => Errno(code),
         (_, io::ErrorKind::ConnectionRefused) => Errno::ECONNREFUSED,
         (_, io::ErrorKind::ConnectionReset) => Errno::ECONNRESET,
         (_, io::ErrorKind::AddrInUse) => Errno::EADDRINUSE,
+        (_, io::ErrorKind::AddrNotAvailable) => Errno::EADDRNOTAVAIL,
+        (_, io::ErrorKind::PermissionDenied) => Errno::EACCES,
+        (_, io::ErrorKind::TimedOut) => Errno::ETIMEDOUT,
+        (_, io::ErrorKind::HostUnreachable) => Errno::EHOSTUNREACH,
+        (_, io::ErrorKind::NetworkUnreachable) => Errno::ENETUNREACH,
         (_, io::ErrorKind::OutOfMemory) => Errno::ENOMEM,
         (_, io::ErrorKind::InvalidInput) => Errno::EINVAL,
         _ => Errno::EIO,

@@ -91,10 +91,13 @@ pub struct PeerPort {
 
 /// Whether rdma_cm can use a loopback address on this host, and if not, what it can use.
 ///
-/// Only InfiniBand can. Elsewhere a connect fails obscurely, and a listener never hears a request.
+/// Only InfiniBand can, and a port that has such an address itself. Elsewhere a connect fails
+/// obscurely, and a listener never hears a request.
 pub(crate) fn check_loopback(devices: &[DeviceInfo], address: IpAddr) -> Result<(), crate::Cause> {
     let active = || devices.iter().flat_map(|device| &device.ports).filter(|port| port.active);
-    if active().any(|port| port.transport == Transport::InfiniBand) {
+    if active().any(|port| {
+        port.transport == Transport::InfiniBand || port.addresses.iter().any(IpAddr::is_loopback)
+    }) {
         return Ok(());
     }
     let usable = active().flat_map(|port| &port.addresses).copied().filter(|ip| !ip.is_loopback());

@@ -40,6 +40,7 @@ errnos! {
     ENOSPC = 28, "no space left";
     EPIPE = 32, "broken pipe";
     ENOSYS = 38, "not implemented";
+    EPROTO = 71, "the peer speaks another protocol";
     EOPNOTSUPP = 95, "not supported";
     EAFNOSUPPORT = 97, "address family not supported";
     EADDRINUSE = 98, "address in use";

@@ -3,6 +3,7 @@
 //! A backend has no policy. It does what an action says, reports what happened, and leaves every
 //! decision to `verbatim-core`, whose vocabulary this module re-exports.
 
+mod any;
 mod host;
 
 use std::io;
@@ -10,8 +11,11 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::Waker;
 
+pub use any::AnyBackend;
 pub use host::Host;
 pub use verbatim_core::{action, carrier, device, failure, id, notice, time, work};
+
+pub use crate::error::failure as failure_of;
 
 use action::{Access, Action, Outcome};
 use failure::Failure;

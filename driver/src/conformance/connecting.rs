@@ -6,7 +6,7 @@ use super::rig::{Checked, End, ensure};
 use super::{Bench, CLIENT, SERVER, SIBLING, checks};
 use crate::backend::Backend;
 use crate::device::ReadDepths;
-use crate::failure::Errno;
+use crate::failure::{Call, Errno};
 use crate::{
     Cause, Config, Descriptor, Event, ListenConfig, PrivateDataLimits, RejectReason, Setup, Target,
     await_event,
@@ -95,7 +95,10 @@ fn a_port_in_use_cannot_be_bound<B: Backend>(bench: &mut Bench<B>) -> Checked {
     let any = if bench.address.is_ipv4() { IpAddr::from([0; 4]) } else { IpAddr::from([0; 16]) };
     bench.rig[SIBLING].listen((any, bench.address.port()).into(), ListenConfig::new())?;
     let cause = await_event!(bench.rig, SIBLING, Event::ListenerClosed { cause, .. } => cause)?;
-    ensure!(matches!(cause, Cause::Call(failure) if failure.errno == Errno::EADDRNOTAVAIL), cause);
+    // rdma_cm has an error of its own for a wildcard.
+    let taken =
+        |call| if call == Call::BindAddr { Errno::EADDRNOTAVAIL } else { Errno::EADDRINUSE };
+    ensure!(matches!(cause, Cause::Call(failure) if failure.errno == taken(failure.call)), cause);
     Ok(())
 }
 

@@ -1,0 +1,62 @@
+//! Registered memory. Every access to it in this crate is made here, or by the kernel through an
+//! [`iovec`] from here.
+//!
+//! Its owner may be copying in and out of an exposed region meanwhile, as beside a real device. So
+//! no reference to it is ever made.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use crate::protocol::{Storage, Window};
+
+/// The bytes of one registration.
+#[derive(Debug)]
+pub(crate) struct Registered(NonNull<[u8]>);
+
+// SAFETY: whoever registers memory gives it to a device, which is tied to no thread.
+unsafe impl Send for Registered {}
+// SAFETY: the same.
+unsafe impl Sync for Registered {}
+
+impl Registered {
+    /// # Safety
+    ///
+    /// `memory` must be valid for reads and writes for as long as the result lives.
+    pub(crate) const unsafe fn new(memory: NonNull<[u8]>) -> Self {
+        Self(memory)
+    }
+
+    /// The start of `range`. The protocol has checked it, but safe code must not be trusted for that.
+    fn start_of(&self, range: &Range<usize>) -> *mut u8 {
+        assert!(range.start <= range.end && range.end <= self.size(), "an unchecked range");
+        self.0.cast::<u8>().as_ptr().wrapping_add(range.start)
+    }
+}
+
+impl Storage for Registered {
+    fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    fn store(&self, offset: usize, bytes: &[u8]) {
+        let to = self.start_of(&(offset..offset.saturating_add(bytes.len())));
+        // SAFETY: the range lies inside, and `bytes` is a reference, so it lies elsewhere.
+        unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    }
+
+    fn load(&self, range: Range<usize>, out: &mut Vec<u8>) {
+        let from = self.start_of(&range);
+        out.reserve(range.len());
+        // SAFETY: the range lies inside, and it fills the room that was just reserved.
+        unsafe {
+            from.copy_to_nonoverlapping(out.as_mut_ptr().add(out.len()), range.len());
+            out.set_len(out.len() + range.len());
+        }
+    }
+}
+
+/// A window as the kernel takes it. It is valid while the window lives.
+pub(crate) fn iovec(window: &Window<'_, Registered>) -> libc::iovec {
+    let range = window.range();
+    libc::iovec { iov_base: window.storage().start_of(&range).cast(), iov_len: range.len() }
+}

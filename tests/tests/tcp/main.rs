@@ -1,0 +1,61 @@
+//! The shared suites on the socket backend, over loopback. These need only Rust.
+
+#[path = "../asynchronous/mod.rs"]
+mod asynchronous;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use verbatim_rdma::backend::AnyBackend;
+use verbatim_rdma::conformance;
+use verbatim_tcp::{Settings, Tcp};
+use verbatim_tests::channel::Rig;
+
+const HERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+
+/// The defaults, and the other way to place bytes: through a check of each short frame's CRC.
+const SETTINGS: [Settings; 2] = [Settings::new(), Settings::new().crc(true).frame_payload(1401)];
+
+fn open(settings: Settings) -> Tcp {
+    Tcp::open_with(settings).unwrap()
+}
+
+#[test]
+fn it_conforms_whichever_side_asks_for_crcs() {
+    let [plain, careful] = SETTINGS;
+    for (server, client) in [(plain, plain), (plain, careful), (careful, plain)] {
+        let report = conformance::run(|| open(server), || open(client), HERE.ip());
+        assert!(report.passed(), "{report}");
+    }
+}
+
+#[test]
+fn it_conforms_as_any_backend() {
+    let any = || AnyBackend::new(open(Settings::new()));
+    let report = conformance::run(any, any, HERE.ip());
+    assert!(report.passed(), "{report}");
+}
+
+mod channel {
+    use super::*;
+
+    fn on_loopback(test: impl Fn(&mut Rig<Tcp>)) {
+        for settings in SETTINGS {
+            test(&mut Rig::new([settings; 2].map(open), HERE, None));
+        }
+    }
+
+    verbatim_tests::channel_scenarios!(on_loopback);
+}
+
+mod futures {
+    use super::asynchronous::{Hosts, run, scenarios};
+    use super::*;
+
+    fn on_loopback<F: Future<Output = ()> + Send + 'static>(scenario: fn(Hosts<AnyBackend>) -> F) {
+        for threads in [1, 2] {
+            run(threads, [Settings::new(); 2].map(open).map(AnyBackend::new), HERE, scenario);
+        }
+    }
+
+    scenarios!(on_loopback);
+}
