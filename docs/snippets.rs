@@ -1,4 +1,9 @@
-//! Has `cargo test` compile and run every Rust snippet in the README and the manual.
+//! What the examples share. It also has `cargo test` compile and run every Rust snippet in the
+//! README and the manual.
+
+mod choice;
+
+pub use choice::Choice;
 
 macro_rules! pages {
     ($($name:ident: $path:literal,)*) => {

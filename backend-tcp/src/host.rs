@@ -98,7 +98,10 @@ impl SharedHost {
     /// Takes the requests that one backend has offered.
     pub(crate) fn withdraw(&self, backend: u64) -> Vec<Request> {
         let requests = &mut self.tables().requests;
-        requests.extract_if(.., |_, it| it.0 == backend).map(|(_, (_, request))| request).collect()
+        let own: BTreeMap<_, _>;
+        (own, *requests) =
+            std::mem::take(requests).into_iter().partition(|(_, it)| it.0 == backend);
+        own.into_values().map(|(_, request)| request).collect()
     }
 }
 

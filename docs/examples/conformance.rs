@@ -6,12 +6,13 @@ use std::error::Error;
 use std::net::IpAddr;
 use std::process::ExitCode;
 
+use verbatim_docs::Choice;
 use verbatim_mock::{Profile, pair};
 use verbatim_rdma::conformance::{self, Report};
-use verbatim_verbs::Verbs;
 
-fn check() -> Result<Vec<(String, Report)>, Box<dyn Error>> {
-    let Some(address) = std::env::args().nth(1) else {
+fn check() -> Result<Vec<(String, Report)>, Box<dyn Error + Send + Sync>> {
+    let (backend, arguments) = Choice::from_arguments()?;
+    let Some(address) = arguments.first() else {
         let on_mock = |&profile: &Profile| {
             let (server, client) = pair(profile);
             let address = server.address(0).ip();
@@ -20,10 +21,11 @@ fn check() -> Result<Vec<(String, Report)>, Box<dyn Error>> {
         };
         return Ok(Profile::ALL.iter().map(on_mock).collect());
     };
-    let address: IpAddr =
-        address.parse().map_err(|_| "usage: conformance [IP ADDRESS OF A DEVICE]")?;
-    Verbs::open().map_err(|error| format!("{error}: {}", error.remedy()))?;
-    let open = || Verbs::open().expect("it opened a moment ago");
+    let address: IpAddr = address
+        .parse()
+        .map_err(|_| "usage: conformance [IP ADDRESS OF A DEVICE] [--backend verbs|tcp]")?;
+    backend.open()?;
+    let open = || backend.open().expect("it opened a moment ago");
     Ok(vec![(address.to_string(), conformance::run(open, open, address))])
 }
 

@@ -1,15 +1,16 @@
 //! An echo server and its client, in mio loops that run unchanged on any backend.
 //!
-//! `echo` runs both on the mock. `echo serve ADDR` and `echo send ADDR` use a real device.
+//! `echo` runs both on the mock. `echo serve ADDR` and `echo send ADDR` use a real device,
+//! or with `--backend tcp` a socket.
 
 #![forbid(unsafe_code)]
 
 use std::net::SocketAddr;
 
 use mio::{Events, Interest, Poll, Token};
+use verbatim_docs::Choice;
 use verbatim_rdma::backend::Backend;
 use verbatim_rdma::{Buffers, Config, Endpoint, Event, ListenConfig, Opcode, RetryPolicy};
-use verbatim_verbs::Verbs;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -94,15 +95,16 @@ fn send(backend: impl Backend, server: SocketAddr) -> Result {
 }
 
 fn main() -> Result {
-    match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {
-        [role, address] if role == "serve" => serve(Verbs::open()?, address.parse()?),
-        [role, address] if role == "send" => send(Verbs::open()?, address.parse()?),
+    let (backend, arguments) = Choice::from_arguments()?;
+    match arguments.as_slice() {
+        [role, address] if role == "serve" => serve(backend.open()?, address.parse()?),
+        [role, address] if role == "send" => send(backend.open()?, address.parse()?),
         [] => {
             let (server, client) = verbatim_mock::pair(verbatim_mock::Profile::Roce);
             let address = server.address(7471);
             std::thread::spawn(move || serve(server.backend(), address));
             send(client.backend(), address)
         }
-        _ => Err("usage: echo [serve ADDR | send ADDR]".into()),
+        _ => Err("usage: echo [serve ADDR | send ADDR] [--backend verbs|tcp]".into()),
     }
 }

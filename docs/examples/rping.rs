@@ -10,12 +10,12 @@ use std::process::ExitCode;
 use std::sync::mpsc;
 
 use clap::Parser;
+use verbatim_docs::Choice;
 use verbatim_rdma::backend::Backend;
 use verbatim_rdma::{
     Access, Buffer, Cause, Config, Connection, Endpoint, Event, ListenConfig, Opcode, Pool,
     RemoteMemory, Work,
 };
-use verbatim_verbs::Verbs;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -25,10 +25,10 @@ const MESSAGE: usize = 16;
 #[derive(Clone, Parser)]
 struct Options {
     /// Be the server, for one client
-    #[arg(short, conflicts_with = "client")]
+    #[arg(short, group = "role")]
     server: bool,
     /// Be the client
-    #[arg(short, requires = "address")]
+    #[arg(short, group = "role", requires = "address")]
     client: bool,
     /// The server's address
     #[arg(short)]
@@ -48,6 +48,9 @@ struct Options {
     /// Print each text
     #[arg(short)]
     verbose: bool,
+    /// What carries the traffic
+    #[arg(long, value_enum, default_value_t, requires = "role")]
+    backend: Choice,
 }
 
 /// One connection, used a step at a time.
@@ -215,9 +218,9 @@ fn run(mut options: Options) -> Result {
         None => SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), options.port),
     };
     if options.server {
-        server(Verbs::open()?, at, verbose, || {})
+        server(options.backend.open()?, at, verbose, || {})
     } else {
-        client(Verbs::open()?, at, &options)
+        client(options.backend.open()?, at, &options)
     }
 }
 

@@ -1,7 +1,8 @@
 //! A byte stream in a mio loop: the server sends all that it reads back in capitals.
 //!
 //! `Shouter` and `Upload` know only `Read` and `Write`, and would run as they are on a `TcpStream`.
-//! `stream` runs both ends on the mock. `stream serve ADDR` and `stream send ADDR` use a real device.
+//! `stream` runs both ends on the mock. `stream serve ADDR` and `stream send ADDR` use a real device,
+//! or with `--backend tcp` a socket.
 
 #![forbid(unsafe_code)]
 
@@ -10,10 +11,10 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::SocketAddr;
 
 use mio::{Events, Interest, Poll, Token};
+use verbatim_docs::Choice;
 use verbatim_rdma::backend::Backend;
 use verbatim_rdma::channel::ChannelConfig;
 use verbatim_rdma::{Config, Endpoint, Event, ListenConfig, RetryPolicy};
-use verbatim_verbs::Verbs;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -126,15 +127,16 @@ fn send(backend: impl Backend, server: SocketAddr) -> Result {
 }
 
 fn main() -> Result {
-    match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {
-        [role, address] if role == "serve" => serve(Verbs::open()?, address.parse()?),
-        [role, address] if role == "send" => send(Verbs::open()?, address.parse()?),
+    let (backend, arguments) = Choice::from_arguments()?;
+    match arguments.as_slice() {
+        [role, address] if role == "serve" => serve(backend.open()?, address.parse()?),
+        [role, address] if role == "send" => send(backend.open()?, address.parse()?),
         [] => {
             let (server, client) = verbatim_mock::pair(verbatim_mock::Profile::Iwarp);
             let address = server.address(7471);
             std::thread::spawn(move || serve(server.backend(), address));
             send(client.backend(), address)
         }
-        _ => Err("usage: stream [serve ADDR | send ADDR]".into()),
+        _ => Err("usage: stream [serve ADDR | send ADDR] [--backend verbs|tcp]".into()),
     }
 }

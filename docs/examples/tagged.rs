@@ -1,15 +1,16 @@
 //! Tagged messages: urgent ones are picked out by a mask, and the rest are probed for their length.
 //!
-//! `tagged` runs both ends on the mock. `tagged serve ADDR` and `tagged send ADDR` use a real device.
+//! `tagged` runs both ends on the mock. `tagged serve ADDR` and `tagged send ADDR` use a real device,
+//! or with `--backend tcp` a socket.
 
 #![forbid(unsafe_code)]
 
 use std::net::SocketAddr;
 
+use verbatim_docs::Choice;
 use verbatim_rdma::backend::Backend;
 use verbatim_rdma::channel::{ChannelConfig, Filter};
 use verbatim_rdma::{Cause, Config, Endpoint, Event, ListenConfig, RetryPolicy};
-use verbatim_verbs::Verbs;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -84,9 +85,10 @@ fn send(backend: impl Backend, server: SocketAddr) -> Result {
 }
 
 fn main() -> Result {
-    match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {
-        [role, address] if role == "serve" => serve(Verbs::open()?, address.parse()?),
-        [role, address] if role == "send" => send(Verbs::open()?, address.parse()?),
+    let (backend, arguments) = Choice::from_arguments()?;
+    match arguments.as_slice() {
+        [role, address] if role == "serve" => serve(backend.open()?, address.parse()?),
+        [role, address] if role == "send" => send(backend.open()?, address.parse()?),
         [] => {
             let (server, client) = verbatim_mock::pair(verbatim_mock::Profile::Roce);
             let address = server.address(7471);
@@ -94,6 +96,6 @@ fn main() -> Result {
             send(client.backend(), address)?;
             serving.join().or(Err("the server panicked"))?
         }
-        _ => Err("usage: tagged [serve ADDR | send ADDR]".into()),
+        _ => Err("usage: tagged [serve ADDR | send ADDR] [--backend verbs|tcp]".into()),
     }
 }

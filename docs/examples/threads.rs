@@ -1,7 +1,7 @@
 //! An echo server with one listener, an endpoint on each thread, and memory registered once.
 //!
 //! `threads` runs it and its clients on the mock. `threads serve ADDR` and `threads send ADDR` use
-//! a real device.
+//! a real device, or with `--backend tcp` a socket.
 
 #![forbid(unsafe_code)]
 
@@ -12,11 +12,11 @@ use std::sync::mpsc;
 use std::thread;
 
 use mio::{Events, Interest, Poll, Token, Waker};
+use verbatim_docs::Choice;
 use verbatim_rdma::backend::Backend;
 use verbatim_rdma::{
     Config, Endpoint, Error, Event, Incoming, ListenConfig, Opcode, Pool, RetryPolicy,
 };
-use verbatim_verbs::Verbs;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -148,15 +148,16 @@ fn send(backend: impl Backend, server: SocketAddr) -> Result {
 }
 
 fn main() -> Result {
-    match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {
-        [role, address] if role == "serve" => serve(|| Ok(Verbs::open()?), address.parse()?),
-        [role, address] if role == "send" => send(Verbs::open()?, address.parse()?),
+    let (backend, arguments) = Choice::from_arguments()?;
+    match arguments.as_slice() {
+        [role, address] if role == "serve" => serve(|| backend.open(), address.parse()?),
+        [role, address] if role == "send" => send(backend.open()?, address.parse()?),
         [] => {
             let (server, client) = verbatim_mock::pair(verbatim_mock::Profile::Roce);
             let address = server.address(7471);
             thread::spawn(move || serve(|| Ok(server.backend()), address));
             send(client.backend(), address)
         }
-        _ => Err("usage: threads [serve ADDR | send ADDR]".into()),
+        _ => Err("usage: threads [serve ADDR | send ADDR] [--backend verbs|tcp]".into()),
     }
 }

@@ -1,7 +1,8 @@
 //! Runs every example on the mock. A new one is found by itself, and run with no arguments.
 
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::{env, fs};
 
 /// The arguments of an example, and words that it must print.
@@ -40,6 +41,29 @@ fn every_example_runs_on_the_mock() {
         let [stdout, stderr] =
             [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
         assert!(output.status.success() && stdout.contains(expected), "{name}:\n{stdout}{stderr}");
+    }
+}
+
+#[test]
+fn the_examples_run_between_two_processes_with_no_device() {
+    let clients = ["echo send", "rpc call", "stream send", "tagged send", "threads send"];
+    for (name, role) in clients.map(|it| it.split_once(' ').unwrap()) {
+        let start = |role, address: &str| {
+            let mut command = Command::new(program(name));
+            command
+                .args([role, address, "--backend", "tcp"])
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap()
+        };
+        let mut server = start("serve", "127.0.0.1:0");
+        let line = BufReader::new(server.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        let output = start(role, line.strip_prefix("listening on ").unwrap()).wait_with_output();
+        server.kill().and_then(|()| server.wait()).unwrap();
+        let output = output.unwrap();
+        let stdout = String::from_utf8_lossy(&output.stdout);
+        let expected = if name == "tagged" { "block 3: delivered" } else { script(name).1 };
+        assert!(output.status.success() && stdout.contains(expected), "{name}:\n{stdout}");
     }
 }
 

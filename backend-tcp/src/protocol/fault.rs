@@ -143,7 +143,7 @@ impl Break {
     pub(super) fn encode(&self) -> Vec<u8> {
         let flags = match self.quoted.len() {
             0 => 0,
-            ..=Head::UNTAGGED => QUOTES_HEADER,
+            1..=Head::UNTAGGED => QUOTES_HEADER,
             _ => QUOTES_HEADER | QUOTES_REQUEST,
         };
         [&self.fault.0.to_be_bytes(), &flags.to_be_bytes(), &self.quoted[..]].concat()

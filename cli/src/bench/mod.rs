@@ -23,7 +23,7 @@ use self::raw::Raw;
 use self::report::Report;
 use self::tagged::Tagged;
 use crate::common::{
-    Address, Client, EventLoop, Output, Request, Result, Route, Setup, seconds, visit,
+    Address, BackendKind, Client, EventLoop, Output, Request, Result, Route, Setup, seconds, visit,
 };
 use crate::serve::bench::{RAW_DEPTH, TAGGED_DEPTH, depth};
 
@@ -65,6 +65,9 @@ pub struct Bench {
     /// How long a connect may take, and the server may be silent
     #[arg(long, value_name = "SECS", default_value = "10", value_parser = seconds)]
     timeout: Duration,
+    /// What carries the traffic
+    #[arg(long, value_enum, default_value_t, requires = "address")]
+    backend: BackendKind,
     /// How to connect
     #[arg(long, value_enum, default_value_t)]
     setup: Setup,
@@ -89,7 +92,7 @@ impl Bench {
         if let Some(problem) = self.misuse() {
             clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, problem).exit();
         }
-        output.print(&visit(self.address.as_ref(), self.setup, &self)?)
+        output.print(&visit(self.address.as_ref(), self.backend, self.setup, &self)?)
     }
 
     /// An option that this test would ignore or cannot use.

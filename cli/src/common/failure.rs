@@ -29,6 +29,12 @@ impl Failure {
         Self { cause: format!("{doing}: {}", self.cause), ..self }
     }
 
+    /// Adds another way out to its remedy.
+    pub fn or(self, other: &str) -> Self {
+        let remedy = self.remedy.map_or_else(|| other.into(), |first| format!("{first}; {other}"));
+        Self { remedy: Some(remedy), ..self }
+    }
+
     pub fn interrupted() -> Self {
         Self::new("interrupted by a signal", "let it run to its end, or lower --count")
     }

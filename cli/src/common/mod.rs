@@ -2,6 +2,7 @@
 
 mod address;
 mod arguments;
+mod backend;
 mod event_loop;
 mod failure;
 mod output;
@@ -14,6 +15,7 @@ mod venue;
 
 pub use address::Address;
 pub use arguments::{Setup, seconds};
+pub use backend::BackendKind;
 pub use event_loop::EventLoop;
 pub use failure::{Context, Failure, Result};
 pub use output::{Output, Text};

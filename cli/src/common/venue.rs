@@ -6,11 +6,10 @@ use std::{fmt, panic, thread};
 
 use serde::Serialize;
 use verbatim_mock::Profile;
-use verbatim_rdma::backend::Backend;
+use verbatim_rdma::backend::{AnyBackend, Backend};
 use verbatim_rdma::{Cause, RejectReason, Target};
-use verbatim_verbs::Verbs;
 
-use super::{Address, Context, EventLoop, Failure, Result, Setup, Stop, Text};
+use super::{Address, BackendKind, Context, EventLoop, Failure, Result, Setup, Stop, Text};
 use crate::serve::Server;
 
 /// A client of `verbatim serve`, on any backend.
@@ -23,7 +22,7 @@ pub trait Client {
 /// The way to the server.
 #[derive(Debug, Clone, Copy, Serialize)]
 pub struct Route {
-    /// `verbs` or `mock`.
+    /// `verbs`, `tcp` or `mock`.
     backend: &'static str,
     pub address: SocketAddr,
     setup: Setup,
@@ -40,7 +39,7 @@ impl Route {
         match &cause {
             Cause::Rejected { reason: RejectReason::NoListener, .. } => Failure::new(
                 format_args!("{doing}: {cause}"),
-                "start `verbatim serve` there, with the same port and --setup",
+                "start `verbatim serve` there, with the same port, --backend and --setup",
             ),
             Cause::Rejected { reason: RejectReason::Refused, data }
                 if data.first().is_some_and(|&byte| byte != 0) =>
@@ -57,6 +56,9 @@ impl Route {
 
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.backend == BackendKind::Tcp.name() {
+            return write!(f, "{} through iWARP over a socket", self.address);
+        }
         write!(f, "{} through {}", self.address, self.setup.name())?;
         if self.backend == "mock" {
             f.write_str(", with both ends on the mock (give an ADDR to use a real device)")?;
@@ -66,17 +68,22 @@ impl fmt::Display for Route {
 }
 
 /// Runs `client` against the server at `address`, or without one against a server on the mock.
-pub fn visit<C: Client>(address: Option<&Address>, setup: Setup, client: C) -> Result<C::Report> {
+pub fn visit<C: Client>(
+    address: Option<&Address>,
+    backend: BackendKind,
+    setup: Setup,
+    client: C,
+) -> Result<C::Report> {
     let Some(address) = address else { return visit_mock(setup, client) };
-    let route = Route { backend: "verbs", address: address.resolve()?, setup };
-    client.run(EventLoop::new(Verbs::open()?, &Stop::on_signal()?)?, route)
+    let route = Route { backend: backend.name(), address: address.resolve()?, setup };
+    client.run(EventLoop::new(backend.open()?, &Stop::on_signal()?)?, route)
 }
 
 fn visit_mock<C: Client>(setup: Setup, client: C) -> Result<C::Report> {
     let (there, here) = verbatim_mock::pair(Profile::Roce);
-    let endpoint = EventLoop::new(here.backend(), &Stop::on_signal()?)?;
+    let endpoint = EventLoop::new(AnyBackend::new(here.backend()), &Stop::on_signal()?)?;
     let (stop, (announce, announced)) = (Stop::default(), mpsc::channel());
-    let serving = EventLoop::new(there.backend(), &stop)?;
+    let serving = EventLoop::new(AnyBackend::new(there.backend()), &stop)?;
     let serve = move || {
         Server::new(serving).run(there.address(7471), setup, |address| {
             let _ = announce.send(address);

@@ -12,7 +12,8 @@ use verbatim_rdma::backend::Backend;
 use self::exchange::Exchange;
 use self::report::Report;
 use crate::common::{
-    Address, Client, EventLoop, Output, Record, Request, Result, Route, Setup, seconds, visit,
+    Address, BackendKind, Client, EventLoop, Output, Record, Request, Result, Route, Setup,
+    seconds, visit,
 };
 
 /// Connect, check every echoed byte, and show the states passed and the round-trip times
@@ -33,6 +34,9 @@ pub struct Ping {
     /// How long the connect, and each echo, may take
     #[arg(long, value_name = "SECS", default_value = "10", value_parser = seconds)]
     timeout: Duration,
+    /// What carries the traffic
+    #[arg(long, value_enum, default_value_t, requires = "address")]
+    backend: BackendKind,
     /// How to connect
     #[arg(long, value_enum, default_value_t)]
     setup: Setup,
@@ -42,7 +46,7 @@ pub struct Ping {
 
 impl Ping {
     pub fn run(self, output: Output) -> Result {
-        output.print(&visit(self.address.as_ref(), self.setup, &self)?)
+        output.print(&visit(self.address.as_ref(), self.backend, self.setup, &self)?)
     }
 }
 

@@ -8,10 +8,9 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use serde::Serialize;
-use verbatim_verbs::Verbs;
 
 pub use self::server::Server;
-use crate::common::{Address, EventLoop, Output, Record, Result, Setup, Stop};
+use crate::common::{Address, BackendKind, EventLoop, Output, Record, Result, Setup, Stop};
 
 /// Serve ping and bench for any number of clients, until SIGINT or SIGTERM
 #[derive(Debug, clap::Args)]
@@ -21,6 +20,9 @@ pub struct Serve {
         help = "Where to listen: host:port or [v6]:port. Port 0 takes a free one"
     )]
     address: Address,
+    /// What carries the traffic
+    #[arg(long, value_enum, default_value_t)]
+    backend: BackendKind,
     /// How clients connect
     #[arg(long, value_enum, default_value_t)]
     setup: Setup,
@@ -34,7 +36,7 @@ pub struct Serve {
 impl Serve {
     pub fn run(self, output: Output) -> Result {
         let address = self.address.resolve()?;
-        let mut endpoint = EventLoop::new(Verbs::open()?, &Stop::on_signal()?)?;
+        let mut endpoint = EventLoop::new(self.backend.open()?, &Stop::on_signal()?)?;
         let _recording = self.record.start(&mut endpoint, "serve")?;
         endpoint.hurry(self.busy);
         let server = Server::new(endpoint);

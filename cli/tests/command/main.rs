@@ -5,6 +5,7 @@ mod doctor;
 mod ping;
 mod replay;
 mod sim;
+mod tcp;
 mod usage;
 
 use std::path::Path;

@@ -1,6 +1,7 @@
 //! Remote calls whose server streams several replies to one request, and which can be cancelled.
 //!
-//! `rpc` runs both ends on the mock. `rpc serve ADDR` and `rpc call ADDR` use a real device.
+//! `rpc` runs both ends on the mock. `rpc serve ADDR` and `rpc call ADDR` use a real device,
+//! or with `--backend tcp` a socket.
 
 #![forbid(unsafe_code)]
 
@@ -10,10 +11,10 @@ mod server;
 
 use std::net::SocketAddr;
 
+use verbatim_docs::Choice;
 use verbatim_rdma::backend::Backend;
 use verbatim_rdma::channel::ChannelConfig;
 use verbatim_rdma::{Cause, Config, Endpoint, Event, ListenConfig, RetryPolicy};
-use verbatim_verbs::Verbs;
 
 use self::client::{Client, Progress};
 use self::server::Server;
@@ -77,15 +78,16 @@ fn call(backend: impl Backend, server: SocketAddr) -> Result {
 }
 
 fn main() -> Result {
-    match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {
-        [role, address] if role == "serve" => serve(Verbs::open()?, address.parse()?),
-        [role, address] if role == "call" => call(Verbs::open()?, address.parse()?),
+    let (backend, arguments) = Choice::from_arguments()?;
+    match arguments.as_slice() {
+        [role, address] if role == "serve" => serve(backend.open()?, address.parse()?),
+        [role, address] if role == "call" => call(backend.open()?, address.parse()?),
         [] => {
             let (server, client) = verbatim_mock::pair(verbatim_mock::Profile::InfiniBand);
             let address = server.address(7471);
             std::thread::spawn(move || serve(server.backend(), address));
             call(client.backend(), address)
         }
-        _ => Err("usage: rpc [serve ADDR | call ADDR]".into()),
+        _ => Err("usage: rpc [serve ADDR | call ADDR] [--backend verbs|tcp]".into()),
     }
 }
