@@ -18,6 +18,7 @@ pages! {
     channels: "channels.md",
     command: "command.md",
     core_alone: "core-alone.md",
+    deployment: "deployment.md",
     errors: "errors.md",
     fuzzing: "fuzzing.md",
     getting_started: "getting-started.md",

@@ -29,8 +29,8 @@ pub use explore::{Counterexample, Exploration, Explored};
 pub use network::{Mock, MockHost, Network};
 pub use way::Way;
 pub use world::{
-    Choice, DeviceSpec, EndpointId, Fault, Habits, HostId, Kind, LatePost, Profile, Resource,
-    Violation, World,
+    Addresses, Choice, DeviceSpec, EndpointId, Fault, Habits, HostId, Kind, LatePost, Profile,
+    Resource, Violation, World,
 };
 
 /// Two hosts that can reach each other, on a new network in [real time](Network::real_time).

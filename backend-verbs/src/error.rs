@@ -23,10 +23,10 @@ pub enum OpenError {
     /// The kernel offers no verbs to user space.
     #[error("this host's kernel has no RDMA support loaded")]
     NoKernelSupport,
-    /// The kernel has no device, or libibverbs has no provider for those that it has.
+    /// The kernel has no device.
     #[error("this host has no RDMA device")]
     NoDevice,
-    /// There are devices, but none could be opened.
+    /// There are devices, but none could be opened. The failure's obstacle says why, if known.
     #[error(transparent)]
     Failed(Failure),
 }

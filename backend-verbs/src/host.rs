@@ -1,23 +1,25 @@
 //! What all backends of a process share: devices, domains, regions and unanswered requests.
 
 use std::collections::BTreeMap;
+use std::ffi::c_uint;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use verbatim_rdma::backend::action::{Access, Registration};
 use verbatim_rdma::backend::device::DeviceInfo;
-use verbatim_rdma::backend::failure::{Call, Errno, Failure};
+use verbatim_rdma::backend::failure::{Call, Errno, Failure, Obstacle};
 use verbatim_rdma::backend::id::{DeviceId, DomainId, RegionId, RequestId};
 use verbatim_rdma::backend::notice::{DeviceEvent, Notice};
 use verbatim_rdma::backend::{Host, Report};
 
 use crate::cm::{Id, Stranded};
-use crate::device::{Device, DeviceList, Identity};
-use crate::error::{OpenError, Result, from_io};
+use crate::device::{Device, DeviceList, Identity, Network};
+use crate::error::{OpenError, Result};
 use crate::fork::Process;
 use crate::handle::Handle;
 use crate::mailbox::{Mail, Mailbox, lock};
+use crate::survey::{KernelDevice, explain, sysfs};
 use crate::sys::{self, Api, ibv_mr, ibv_pd};
 
 pub(crate) type Domain = Handle<ibv_pd, Arc<Device>>;
@@ -85,10 +87,11 @@ impl SharedHost {
         });
         *slot = Arc::downgrade(&host);
         drop(slot);
-        if host.open_devices()?.is_empty() {
-            return Err(OpenError::NoDevice);
+        match host.open_devices() {
+            Ok(devices) if !devices.is_empty() => Ok(host),
+            Ok(_) => Err(explain::empty_list().map_or(OpenError::NoDevice, OpenError::Failed)),
+            Err(failure) => Err(failure.into()),
         }
-        Ok(host)
     }
 
     /// The devices that the kernel has now. One that cannot be opened is left out, unless that
@@ -128,16 +131,14 @@ impl SharedHost {
 
     /// Tells every backend. A lost device is forgotten, and closed when its last user lets go.
     pub fn announce(&self, device: DeviceId, event: DeviceEvent) {
-        crate::handle::DEVICE_LOST.fetch_or(event == DeviceEvent::Lost, Ordering::Relaxed);
         if matches!(event, DeviceEvent::PortUp(_) | DeviceEvent::Lost) {
             self.stranded.release(device);
         }
         let mut roster = lock(&self.roster);
         if let Some(place) = roster.devices.iter().position(|it| it.id() == device) {
+            let lost = (event == DeviceEvent::Lost).then(|| roster.devices.remove(place));
+            lost.iter().for_each(|device| device.context.needs().note());
             roster.broadcast(|| Mail::Report(Report::Notice(Notice::Device { device, event })));
-            if event == DeviceEvent::Lost {
-                roster.devices.remove(place);
-            }
         }
     }
 
@@ -166,6 +167,47 @@ impl SharedHost {
         (lock(&self.domains).get(&id).cloned()).ok_or(Failure::new(call, Errno::ENOENT))
     }
 
+    /// [`Host::devices`], and then by name those of the kernel's that cannot be opened.
+    pub fn all_devices(&self) -> Result<Vec<DeviceInfo>> {
+        let mut devices = self.devices()?;
+        let mut shut = sysfs::devices();
+        shut.retain(|name| devices.iter().all(|device| device.name != *name));
+        devices.extend(shut.into_iter().map(KernelDevice::examine).map(|device| {
+            let mut info = DeviceInfo::default();
+            (info.id, info.obstacle) = (DeviceId(u32::MAX), Some(device.why_shut()));
+            info.name = device.name;
+            info
+        }));
+        Ok(devices)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Host::register`].
+    unsafe fn pin(
+        &self,
+        domain: DomainId,
+        memory: NonNull<[u8]>,
+        rights: c_uint,
+    ) -> Result<Registration> {
+        let domain = self.domain(domain, Call::RegMr)?;
+        let (start, register) = (memory.as_ptr().cast(), self.api.verbs.ibv_reg_mr);
+        // SAFETY: the caller keeps the memory valid, and the handle keeps the domain.
+        let region = unsafe {
+            let region = register(domain.as_ptr(), start, memory.len(), rights.cast_signed());
+            Handle::new(self.api, Call::RegMr, region, domain)
+        };
+        let region = region.map_err(|failure| {
+            let range = start.addr()..start.addr().saturating_add(memory.len());
+            explain::registration(failure, range, rights & sys::IBV_ACCESS_LOCAL_WRITE == 0)
+        })?;
+        // SAFETY: the region is live, and its fields never change.
+        let ibv_mr { lkey, rkey, .. } = unsafe { *region.as_ptr() };
+        let id = RegionId(fresh_number());
+        lock(&self.regions).insert(id, region);
+        Ok(Registration::new(id, start.expose_provenance() as u64, lkey, rkey))
+    }
+
     pub fn take_region(&self, id: RegionId) -> Result<Region> {
         self.process.check()?;
         (lock(&self.regions).remove(&id)).ok_or(Failure::new(Call::DeregMr, Errno::ENOENT))
@@ -180,10 +222,10 @@ unsafe impl Host for SharedHost {
 
     fn devices(&self) -> Result<Vec<DeviceInfo>> {
         self.process.check()?;
-        let interfaces = if_addrs::get_if_addrs().map_err(|e| from_io(Call::QueryPort, &e))?;
+        let network = Network::read()?;
         let (mut described, mut failure) = (Vec::new(), None);
         for device in self.open_devices()? {
-            match device.describe(&interfaces) {
+            match device.describe(&network) {
                 Ok(info) => described.push(info),
                 Err(error) => failure = Some(error),
             }
@@ -216,25 +258,33 @@ unsafe impl Host for SharedHost {
         memory: NonNull<[u8]>,
         access: Access,
     ) -> Result<Registration> {
-        let domain = self.domain(domain, Call::RegMr)?;
-        let mut flags = sys::IBV_ACCESS_LOCAL_WRITE;
+        let mut rights = sys::IBV_ACCESS_LOCAL_WRITE;
         if access.remote_read() {
-            flags |= sys::IBV_ACCESS_REMOTE_READ;
+            rights |= sys::IBV_ACCESS_REMOTE_READ;
         }
         if access.remote_write() {
-            flags |= sys::IBV_ACCESS_REMOTE_WRITE;
+            rights |= sys::IBV_ACCESS_REMOTE_WRITE;
         }
-        let (start, register) = (memory.as_ptr().cast(), self.api.verbs.ibv_reg_mr);
-        // SAFETY: the caller keeps the memory valid, and the handle keeps the domain.
-        let region = unsafe {
-            let region = register(domain.as_ptr(), start, memory.len(), flags.cast_signed());
-            Handle::new(self.api, Call::RegMr, region, domain)
-        }?;
-        // SAFETY: the region is live, and its fields never change.
-        let ibv_mr { lkey, rkey, .. } = unsafe { *region.as_ptr() };
-        let id = RegionId(fresh_number());
-        lock(&self.regions).insert(id, region);
-        Ok(Registration::new(id, start.expose_provenance() as u64, lkey, rkey))
+        // SAFETY: the caller's promise.
+        let pin = |rights| unsafe { self.pin(domain, memory, rights) };
+        match pin(rights) {
+            // Part of a read-only region, opened to a peer that only reads.
+            Err(Failure { obstacle: Some(Obstacle::ReadOnlyMemory), .. })
+                if access == Access::RemoteRead =>
+            {
+                pin(sys::IBV_ACCESS_REMOTE_READ)
+            }
+            result => result,
+        }
+    }
+
+    unsafe fn register_read_only(
+        &self,
+        domain: DomainId,
+        memory: NonNull<[u8]>,
+    ) -> Result<Registration> {
+        // SAFETY: the caller's promise.
+        unsafe { self.pin(domain, memory, 0) }
     }
 
     unsafe fn deregister(&self, region: RegionId) -> Result<()> {

@@ -20,7 +20,7 @@
 //! Calls that can block run on threads that start on demand and end when idle, and report back as
 //! late results. Those that can wait for a peer have a pool of their own
 //! ([`Verbs::with_workers`]), so dead peers hold up neither registrations nor the teardown of
-//! other connections.
+//! other connections. These threads block every signal.
 //!
 //! # Fork
 //!
@@ -39,9 +39,11 @@ mod host;
 mod mailbox;
 mod post;
 mod queue_pair;
+mod survey;
 mod sys;
 mod workers;
 
 pub use backend::Verbs;
 pub use error::OpenError;
 pub use host::locked_memory_limit;
+pub use survey::{KernelDevice, Survey};

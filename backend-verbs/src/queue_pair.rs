@@ -1,10 +1,10 @@
 //! Creating a queue pair and changing its state.
 
 use std::ffi::{c_int, c_uint};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use verbatim_rdma::backend::action::{Capacity, Route, Transition};
-use verbatim_rdma::backend::device::Mtu;
+use verbatim_rdma::backend::device::{Mtu, Transport};
 use verbatim_rdma::backend::failure::{Call, Errno, Failure};
 use verbatim_rdma::backend::id::AttemptId;
 
@@ -12,15 +12,26 @@ use crate::cm::Id;
 use crate::completions::CompletionQueue;
 use crate::device::{Device, Recipient};
 use crate::error::{Result, check};
-use crate::handle::Handle;
+use crate::handle::{Footing, Handle};
 use crate::host::Domain;
-use crate::sys::{self, ibv_ah_attr, ibv_qp, ibv_qp_attr, ibv_qp_cap, ibv_qp_init_attr};
+use crate::sys::{
+    self, Mlx5Functions, ibv_ah_attr, ibv_pd, ibv_qp, ibv_qp_attr, ibv_qp_cap, ibv_qp_init_attr,
+    ibv_qp_init_attr_ex, mlx5dv_qp_init_attr,
+};
 
 #[derive(Debug)]
 pub(crate) struct Needs {
     pub queue: Arc<CompletionQueue>,
     pub domain: Arc<Domain>,
     pub recipient: Arc<Recipient<AttemptId>>,
+    /// On RoCE, from RTR on: the port, and the place of the source address in its table.
+    pub source: OnceLock<(u8, u8)>,
+}
+
+impl Footing for Needs {
+    fn is_lost(&self) -> bool {
+        self.domain.is_lost()
+    }
 }
 
 pub(crate) type QueuePair = Handle<ibv_qp, Needs>;
@@ -43,9 +54,13 @@ impl QueuePair {
             ..ibv_qp_init_attr::default()
         };
         let api = needs.domain.api;
+        let mlx5 = needs.domain.needs().mlx5.filter(|_| capacity.opaque_receives);
         // SAFETY: the domain and the queue are live, and the handle keeps them so.
         let queue_pair = unsafe {
-            let queue_pair = (api.verbs.ibv_create_qp)(needs.domain.as_ptr(), &mut attributes);
+            let queue_pair = match mlx5 {
+                Some(mlx5) => create_without_scatter(mlx5, needs.domain.as_ptr(), &mut attributes),
+                None => (api.verbs.ibv_create_qp)(needs.domain.as_ptr(), &mut attributes),
+            };
             Self::new(api, Call::CreateQp, queue_pair, needs)
         }?;
         Ok((queue_pair, attributes.cap.max_inline_data))
@@ -65,8 +80,51 @@ impl QueuePair {
         let (mut attributes, mask) = attributes(transition, id)?;
         // SAFETY: the queue pair is live, and the call only reads the attributes.
         let code = unsafe { (self.api.verbs.ibv_modify_qp)(self.as_ptr(), &mut attributes, mask) };
-        check(Call::ModifyQp, code)
+        check(Call::ModifyQp, code)?;
+        if mask & sys::IBV_QP_AV != 0 && self.device().speaks(Transport::Roce) {
+            let ibv_ah_attr { port_num, grh, .. } = attributes.ah_attr;
+            self.needs().source.get_or_init(|| (port_num, grh.sgid_index));
+        }
+        Ok(())
     }
+
+    pub fn has_lost_address(&self) -> bool {
+        let source = self.needs().source.get();
+        source.is_some_and(|&(port, index)| self.device().has_lost_address(port, index))
+    }
+}
+
+/// `ibv_create_qp` for a queue pair whose small messages the device itself puts in their buffers.
+/// Otherwise mlx5 delivers them in the completion, for `ibv_poll_cq` to copy with the CPU.
+///
+/// # Safety
+///
+/// As for `ibv_create_qp`, and the domain must be on an mlx5 device.
+unsafe fn create_without_scatter(
+    mlx5: &Mlx5Functions,
+    pd: *mut ibv_pd,
+    attributes: &mut ibv_qp_init_attr,
+) -> *mut ibv_qp {
+    let ibv_qp_init_attr { qp_context, send_cq, recv_cq, cap, qp_type, .. } = *attributes;
+    let mut extended = ibv_qp_init_attr_ex {
+        qp_context,
+        send_cq,
+        recv_cq,
+        cap,
+        qp_type,
+        comp_mask: sys::IBV_QP_INIT_ATTR_PD,
+        pd,
+        ..ibv_qp_init_attr_ex::default()
+    };
+    let mut own = mlx5dv_qp_init_attr {
+        comp_mask: sys::MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS.into(),
+        create_flags: sys::MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE,
+        ..mlx5dv_qp_init_attr::default()
+    };
+    // SAFETY: the caller's promise; both structures outlive the call.
+    let queue_pair = unsafe { (mlx5.mlx5dv_create_qp)((*pd).context, &mut extended, &mut own) };
+    attributes.cap = extended.cap;
+    queue_pair
 }
 
 type Change = (ibv_qp_attr, c_int);

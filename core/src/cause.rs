@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 use core::fmt;
-use core::net::IpAddr;
+use core::net::{IpAddr, Ipv6Addr};
 
 use crate::channel::wire::Violation;
 use crate::failure::{Errno, Failure};
@@ -30,7 +30,7 @@ pub enum Cause {
     #[error("the peer disconnected")]
     Disconnected,
     /// `data` is the peer's private data, padded with zeros on InfiniBand and RoCE.
-    #[error("rejected: {reason}")]
+    #[error("rejected: {}", Why(*reason, data))]
     Rejected {
         reason: RejectReason,
         #[cfg_attr(feature = "serde", serde(with = "crate::text::hex"))]
@@ -90,6 +90,35 @@ pub enum Cause {
     Refused(Refusal),
     #[error("a large message was read, but its buffer could not be taken back from the device")]
     Leaked,
+    #[error("{address} is link-local, and has no scope to say on which interface")]
+    NoScope { address: Ipv6Addr },
+}
+
+/// A rejection's reason and data.
+struct Why<'a>(RejectReason, &'a [u8]);
+
+impl Why<'_> {
+    /// The peer's kernel gives the reason that a program would, and only padding for data, when it
+    /// turns a request away by itself. The carrier pads nothing, and has no such doubt.
+    const fn may_be_the_kernel(&self) -> bool {
+        let mut rest = self.1;
+        while let [0, later @ ..] = rest {
+            rest = later;
+        }
+        matches!(self.0, RejectReason::Refused) && rest.is_empty() && !self.1.is_empty()
+    }
+}
+
+impl fmt::Display for Why<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.may_be_the_kernel() {
+            return self.0.fmt(f);
+        }
+        f.write_str(
+            "no reason was given: the peer listens on that port at another address or in the other \
+             IP family, has no route back, or cannot open the device; or its program refused",
+        )
+    }
 }
 
 struct Instead<'a>(&'a Option<IpAddr>);
@@ -153,6 +182,7 @@ impl Cause {
             Self::Violation(_) => "violation",
             Self::Refused(_) => "refused",
             Self::Leaked => "leaked",
+            Self::NoScope { .. } => "no_scope",
         }
     }
 
@@ -171,7 +201,14 @@ impl Cause {
                 "check that the peer is up and that RDMA traffic reaches it, or allow more time"
             }
             Self::Disconnected | Self::RequestGone => "if that is a surprise, see the peer's log",
+            Self::Rejected { reason, data }
+                if Why(*reason, data.as_slice()).may_be_the_kernel() =>
+            {
+                "on the peer, check what listens (`rdma resource show cm_id`), the route back \
+                 (`ip route get`), `verbatim doctor` and the program's log"
+            }
             Self::Rejected { reason, .. } => reason.remedy(),
+            Self::NoScope { .. } => "name the interface, as in [fe80::1%eth0]:7471",
             Self::AddressUnresolved { errno: Errno::ENODEV } | Self::Loopback { .. } => {
                 "use the address of an interface that has an RDMA device (see `rdma link`)"
             }
@@ -180,7 +217,7 @@ impl Cause {
             }
             Self::Call(failure) => failure.remedy(),
             Self::Config(_) => "change that setting",
-            Self::NoPath(_) => "bring a port up, give it an address, or loosen the path policy",
+            Self::NoPath(no_path) => no_path.remedy(),
             Self::Handshake(_) => "check that both sides use the same way of setting up",
             Self::NeedsCm => "connect through rdma_cm",
             Self::UnsupportedDevice => "use an InfiniBand, RoCE or iWARP device",
@@ -197,12 +234,24 @@ impl Cause {
         }
     }
 
+    /// Whether it settles the matter for every address of the peer, and not just for this one.
+    pub(crate) fn is_final(&self) -> bool {
+        match self {
+            Self::Closed | Self::Cancelled => true,
+            Self::Rejected { reason: reason @ RejectReason::Refused, data } => {
+                !Why(*reason, data).may_be_the_kernel()
+            }
+            _ => false,
+        }
+    }
+
     /// Whether a new attempt, with nothing changed on this side, could succeed later.
     pub fn is_retryable(&self) -> bool {
         match self {
             Self::Closed
             | Self::Cancelled
             | Self::Loopback { .. }
+            | Self::NoScope { .. }
             | Self::Config(_)
             | Self::NeedsCm
             | Self::UnsupportedDevice
@@ -223,7 +272,10 @@ impl Cause {
 
 const fn remedy_for(status: Status) -> &'static str {
     match status {
-        Status::RETRIES_EXCEEDED => "the peer is dead or cut off: check it and the network",
+        Status::RETRIES_EXCEEDED => {
+            "the peer is dead or cut off: check it and the network. If small messages pass, the \
+             path drops large packets: `verbatim doctor ADDR` measures that"
+        }
         Status::RNR_RETRIES_EXCEEDED => "the peer must post receives before this side sends",
         Status::REMOTE_ACCESS => "check the remote key, range and rights, and that none is revoked",
         Status::LOCAL_LENGTH

@@ -367,4 +367,8 @@ pub enum ConfigError {
         "the given protection domain belongs to another device than the one that reaches the peer"
     )]
     DomainOnOtherDevice,
+    #[error("one of the source address and the peer's is IPv4, and the other IPv6")]
+    SourceFamily,
+    #[error("the list of addresses to try is empty")]
+    NoAddress,
 }

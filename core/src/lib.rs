@@ -51,6 +51,7 @@
 
 extern crate alloc;
 
+mod address;
 mod cause;
 pub mod channel;
 mod config;

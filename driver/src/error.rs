@@ -108,6 +108,8 @@ impl fmt::Display for Advice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let (Errno::ENOMEM | Errno::EPERM, Some(limit)) = (self.0.errno, self.1) {
             write!(f, "the limit is {}; ", Size(limit))?;
+        } else if let Some(obstacle) = self.0.obstacle {
+            write!(f, "{obstacle}; ")?;
         }
         f.write_str(self.0.remedy())
     }

@@ -84,6 +84,7 @@
 //!
 //! No call panics, in any order, and nor does anything that a peer or device does.
 
+mod address;
 pub mod backend;
 mod cancel;
 pub mod channel;
@@ -109,6 +110,7 @@ pub mod tokio;
 pub mod trace;
 mod work;
 
+pub use address::{Address, ParseAddressError};
 pub use cancel::CancelToken;
 pub use counters::{ConnectionCounters, Counters, DeviceCounters, Latency, Tally, Traffic};
 pub use endpoint::Endpoint;

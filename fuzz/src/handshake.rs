@@ -92,10 +92,19 @@ pub fn message(dice: &mut Dice, transport: Transport) -> Vec<u8> {
     let kind = if transport == Transport::Roce { GidKind::RoceV2 } else { GidKind::InfiniBand };
     let message = match dice.below(8) {
         0 => Message::Query,
-        1 => Message::Ports(path::offers(&[device(transport, 2)], &PathPolicy::new())),
+        1 => Message::Ports(path::offers(
+            &[device(transport, 2)],
+            &PathPolicy::new(),
+            address(2).ip(),
+        )),
         2 => {
-            let port =
-                PeerPort { device: "dev0".into(), port: 1, kind, gid: address(1).ip().into() };
+            let port = PeerPort {
+                device: "dev0".into(),
+                port: 1,
+                kind,
+                gid: address(1).ip().into(),
+                partition_key: None,
+            };
             Message::Connect { port, descriptor: descriptor(), data: data(dice) }
         }
         3 => Message::Accept { descriptor: descriptor(), data: data(dice) },

@@ -20,7 +20,7 @@ use super::users::Word;
 use super::{Exploration, Order};
 use crate::Way;
 use crate::check::{Breach, Checked, Output, contract, nothing_is_left};
-use crate::world::{EndpointId, Profile, Resource, Site, World};
+use crate::world::{EndpointId, Profile, Resource, World};
 
 pub(crate) const ACCEPTOR: usize = 0;
 pub(crate) const CONNECTOR: usize = 1;
@@ -96,7 +96,8 @@ impl State {
             spent: [false; 2],
             gone: [false; 2],
         };
-        let address = (Site { host: endpoints[ACCEPTOR].host(), device: 0 }.ip(true), PORT).into();
+        let host = endpoints[ACCEPTOR].host();
+        let address = (state.world.places(host)[0].ip(host, true), PORT).into();
         let (setup, target) = match way {
             Way::Cm => (Some(Setup::Cm), Target::Cm(address)),
             Way::Carrier => (Some(Setup::Carrier), Target::Carrier(address)),

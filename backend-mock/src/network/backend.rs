@@ -14,11 +14,13 @@ use verbatim_core::work::{Batch, Completion};
 use verbatim_rdma::backend::{Backend, Host, PartialPost, Report};
 
 use super::{MockHost, Network, ram};
-use crate::world::{EndpointId, HostId, Resource, call_of};
+use crate::world::{EndpointId, HostId, Place, Resource, call_of};
 
 pub(super) struct SharedHost {
     pub network: Network,
     pub id: HostId,
+    /// A copy of where its ports are, so that asking for an address takes no lock.
+    pub places: Vec<Place>,
 }
 
 impl fmt::Debug for SharedHost {

@@ -1,6 +1,7 @@
 //! A test's handle on one simulated host.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, SocketAddrV6};
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use verbatim_core::work::Completion;
 use super::backend::SharedHost;
 use super::fabric::Sleeper;
 use super::{Mock, Network, Trap, Treatment};
-use crate::world::{HostId, Resource, Site};
+use crate::world::{HostId, Place, Resource, Site};
 
 /// A simulated host: opens backends, and makes their calls go wrong.
 #[derive(Debug, Clone)]
@@ -20,7 +21,8 @@ pub struct MockHost(pub(super) Arc<SharedHost>);
 
 impl MockHost {
     pub(super) fn new(network: Network, id: HostId) -> Self {
-        Self(Arc::new(SharedHost { network, id }))
+        let places = network.inspect(|world| world.places(id));
+        Self(Arc::new(SharedHost { network, id, places }))
     }
 
     /// Its name in a [`Fault`](crate::Fault).
@@ -47,14 +49,37 @@ impl MockHost {
         self.device_address(0, port)
     }
 
-    /// The IPv4 address of a device, whose number is the second byte.
+    /// The IPv4 address of its nth port, whose [subnet](crate::DeviceSpec::subnet) is the second byte.
     pub fn device_address(&self, device: u8, port: u16) -> SocketAddr {
-        SocketAddr::new(Site { host: self.id(), device }.ip(true), port)
+        SocketAddr::new(self.place(device).ip(self.id(), true), port)
     }
 
     /// The IPv6 address of a device: `fd00::1` for the first host's first.
     pub fn device_address_v6(&self, device: u8, port: u16) -> SocketAddr {
-        SocketAddr::new(Site { host: self.id(), device }.ip(false), port)
+        SocketAddr::new(self.place(device).ip(self.id(), false), port)
+    }
+
+    /// The link-local address of its nth port, as seen from the `from`th port of whoever uses it.
+    pub fn link_local_address(&self, device: u8, port: u16, from: u8) -> SocketAddr {
+        let ip = Site { host: self.id(), device }.link_local().0.into();
+        SocketAddrV6::new(ip, port, 0, u32::from(from) + 1).into()
+    }
+
+    /// An address that every host's carrier reaches, and that belongs to no RDMA port.
+    pub fn management_address(&self, port: u16) -> SocketAddr {
+        SocketAddr::new(self.id().management_ip(true), port)
+    }
+
+    fn place(&self, device: u8) -> Place {
+        self.0.places.get(usize::from(device)).copied().unwrap_or(Place { subnet: device, nth: 0 })
+    }
+
+    /// Has `memory` stand for a GPU's, which the CPU cannot write. Where mlx5 would copy a small
+    /// message into it, and so crash the process, a rule is broken.
+    pub fn mark_device_memory(&self, memory: NonNull<[u8]>) {
+        let start = memory.addr().get() as u64;
+        let range = start..start.saturating_add(memory.len() as u64);
+        self.network().lock().world.mark_device_memory(self.id(), range);
     }
 
     /// Makes one `call` fail, once `skip` more have gone through. A destroy that fails leaks its

@@ -89,10 +89,14 @@ fn saying(text: impl Into<String>, data: &[u8]) -> String {
     }
 }
 
-fn target(target: &Target) -> String {
-    match target {
+fn target(it: &Target) -> String {
+    match it {
         Target::Cm(address) => format!("{address} through rdma_cm"),
         Target::Carrier(address) => format!("{address} over the carrier"),
+        Target::Any(setup, addresses) => {
+            let each = addresses.iter().map(|address| target(&setup.target(*address)));
+            each.collect::<Vec<_>>().join(", or ")
+        }
         Target::Request(request) => format!("accepting {}", request.arrival().peer),
         other => brief(other),
     }

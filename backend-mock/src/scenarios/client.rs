@@ -24,7 +24,7 @@ const TRY_AGAIN: u64 = 1;
 pub(super) struct Client {
     way: Way,
     server: NodeId,
-    address: SocketAddr,
+    target: Target,
     config: Config,
     connection: Option<Connection>,
     attempt: Option<Attempt>,
@@ -43,16 +43,21 @@ fn pattern(length: usize) -> impl Iterator<Item = u8> {
 
 impl Client {
     pub fn new(way: Way, server: NodeId, address: SocketAddr, config: Config) -> Self {
-        Self { way, server, address, config, connection: None, attempt: None, finished: false }
+        let target = match way {
+            Way::Cm => Target::Cm(address),
+            Way::Carrier => Target::Carrier(address),
+            _ => Target::Offer,
+        };
+        Self { way, server, target, config, connection: None, attempt: None, finished: false }
+    }
+
+    pub fn aimed_at(self, target: Target) -> Self {
+        Self { target, ..self }
     }
 
     /// Uses the same handle again, unless it has been closed or is still in use.
     fn dial(&mut self, node: &mut Node) -> ProgramResult {
-        let target = match self.way {
-            Way::Cm => Target::Cm(self.address),
-            Way::Carrier => Target::Carrier(self.address),
-            _ => Target::Offer,
-        };
+        let target = self.target.clone();
         let (token, limit) = (node.token(), node.now() + TRY_LIMIT);
         node.set_timer(GIVE_UP, limit);
         node.clear_timer(TRY_AGAIN);

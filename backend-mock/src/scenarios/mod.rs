@@ -4,6 +4,7 @@ mod channel;
 mod client;
 mod monkey;
 mod server;
+mod topology;
 
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ pub use self::channel::{channel_calls, conversation, conversations, reconnects};
 use self::client::Client;
 use self::monkey::Monkey;
 use self::server::Server;
+pub use self::topology::topologies;
 use crate::sim::{Scene, Simulation, Trouble};
 use crate::{DeviceSpec, Profile, Way};
 
@@ -28,6 +30,7 @@ pub fn all() -> Vec<(&'static str, Simulation)> {
         ("transfer", transfer.troubles(Trouble::ALL)),
         ("crowd", crowd()),
         ("calls", calls()),
+        ("topologies", topologies()),
         ("channel-conversations", conversations()),
         ("channel-reconnects", reconnects()),
         ("channel-calls", channel_calls()),

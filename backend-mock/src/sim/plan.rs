@@ -44,7 +44,7 @@ troubles! {
     QueuePairError = "qp",
     /// A completion queue fails.
     CompletionQueueError = "cq",
-    /// A device is unplugged, and comes back as a new one.
+    /// A device is unplugged, and comes back as a new one. Now and then it is only renamed.
     DeviceRemoval = "unplug",
     /// A host can have no more of some resource for a while.
     Exhaustion = "exhaust",

@@ -115,6 +115,13 @@ impl Node {
         self.exiting = true;
     }
 
+    /// Whether no trouble has struck yet.
+    pub(crate) fn is_undisturbed(&self) -> bool {
+        let noted =
+            self.commons.borrow().summary.marks().any(|it| matches!(it.0, Mark::Trouble(_)));
+        !noted && self.backend().mock_host().network().lock().sprung.is_empty()
+    }
+
     /// Counts a path of the program's own in the [`Summary`].
     pub fn reach(&mut self, path: &'static str) {
         self.commons.borrow_mut().summary.count(Mark::Path(path), 1);

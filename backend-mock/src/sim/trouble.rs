@@ -84,6 +84,7 @@ impl Run<'_> {
                 Fault::RemoveAddress { host, device },
                 Some(Fault::RestoreAddress { host, device }),
             ),
+            Trouble::DeviceRemoval if nth % 4 == 3 => (Fault::RenameDevice { host, device }, None),
             Trouble::DeviceRemoval => {
                 (Fault::RemoveDevice { host, device }, Some(Fault::RestoreDevice { host, device }))
             }

@@ -152,7 +152,14 @@ impl World {
                 transition:
                     Transition::ManagedReadyToReceive { .. } | Transition::ReadyToReceive { .. },
             } => on(attempt, Profile::Roce),
-            Action::Connect { attempt, .. } => on(attempt, Profile::Iwarp),
+            Action::Connect { attempt, .. } | Action::Accept { attempt, .. } => {
+                on(attempt, Profile::Iwarp)
+            }
+            Action::ResolveRoute { attempt, .. } => {
+                let id = self.ids.get(&Holder::Attempt(Key { endpoint, attempt }));
+                id.is_some_and(|id| !self.is_iwarp(id))
+            }
+            Action::QueryDevices => true,
             _ => false,
         }
     }

@@ -11,7 +11,7 @@ use verbatim_core::notice::Notice;
 
 use super::actions::SYN_TIMEOUT;
 use super::rule::{Stop, Verdict, rule};
-use super::{EndpointId, Holder, HostId, Key, Kind, Resource, Side, Site, World};
+use super::{EndpointId, Holder, HostId, Key, Kind, Resource, Side, World};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct End {
@@ -91,7 +91,7 @@ impl World {
             CarrierAction::Unlisten { listener } => self.unlisten(endpoint, listener, None)?,
             CarrierAction::Connect { attempt, source, destination } => {
                 doomed?;
-                self.dial(Key { endpoint, attempt }, source, destination)?;
+                return self.dial(Key { endpoint, attempt }, source, destination).map(Done::Bound);
             }
             CarrierAction::Adopt { attempt, request } => {
                 let request = Holder::Request(endpoint.host, request);
@@ -121,20 +121,28 @@ impl World {
         Ok(found)
     }
 
-    fn dial(&mut self, key: Key, source: Option<SocketAddr>, destination: SocketAddr) -> Verdict {
+    /// Gives the local address: that of a port that leads there, or else the host's own.
+    fn dial(
+        &mut self,
+        key: Key,
+        source: Option<SocketAddr>,
+        destination: SocketAddr,
+    ) -> Verdict<SocketAddr> {
         let (holder, host, ip) = (Holder::Attempt(key), key.endpoint.host, destination.ip());
         rule(!self.lines.contains_key(&holder), "an attempt has one line")?;
-        let far = self.site_at(ip);
-        let near = match source.filter(|it| !it.ip().is_unspecified() && !it.ip().is_loopback()) {
-            Some(source) => self.own_site(host, source.ip())?,
-            None => {
-                let same_subnet = |site: &Site| far.is_some_and(|far| far.device == site.device);
-                self.sites(host).find(same_subnet).unwrap_or(Site { host, device: 0 })
+        let to_self = ip.is_loopback() || ip.is_unspecified();
+        let local = match source.map(|it| it.ip()).filter(|it| !it.is_unspecified()) {
+            _ if to_self => ip,
+            Some(source) if source == host.management_ip(source.is_ipv4()) => source,
+            Some(source) if !source.is_loopback() => self.own_site(host, source).map(|_| source)?,
+            _ => {
+                let ends = self.route(host, destination).ok().zip(self.site_at(ip));
+                let near = ends.filter(|(near, far)| self.are_joined(*near, *far));
+                let own = near.and_then(|(near, _)| self.device(near).source(near, ip));
+                own.unwrap_or(host.management_ip(ip.is_ipv4()))
             }
         };
         self.host_mut(host).take(Resource::Sockets, 1)?;
-        let to_self = ip.is_loopback() || ip.is_unspecified();
-        let local = if to_self { ip } else { near.ip(ip.is_ipv4()) };
         let local = SocketAddr::new(local, self.host_mut(host).fresh_port());
         let end = |host, address, holder| End {
             host,
@@ -144,13 +152,13 @@ impl World {
             ending: None,
             told: false,
         };
-        let far = if to_self { Some(host) } else { far.map(|site| site.host) };
+        let far = if to_self { Some(host) } else { self.host_at(ip) };
         let ends =
             [end(Some(host), local, Some((holder, key.endpoint))), end(far, destination, None)];
         self.streams.insert(key, Box::new(Stream { ends, dialling: true }));
         self.lines.insert(holder, (key, Side::Connector));
         self.agenda.soon(key.stream(Side::Acceptor, Kind::Dial));
-        Ok(())
+        Ok(local)
     }
 
     fn passes(&self, stream: &Stream) -> bool {

@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use verbatim_core::action::Parameters;
+use verbatim_core::device::ReadDepths;
 use verbatim_core::failure::Errno;
 use verbatim_core::id::RequestId;
 use verbatim_core::notice::{CmEvent, Greeting, Notice};
@@ -106,36 +107,28 @@ impl World {
         rule(timeout.as_millis() > 0, "a timeout is at least a millisecond")?;
         require(source.is_none_or(|it| it.is_ipv4() == peer.is_ipv4()), Errno::EINVAL)?;
         let host = key.endpoint.host;
+        // The kernel looks for an IPv6 route to a mapped address.
+        require(peer.ip() == peer.ip().to_canonical(), Errno::ENETUNREACH)?;
+        require(!peer.ip().is_unspecified(), Errno::ENODEV)?;
         let usable = |site: &Site| self.device(*site).present && self.device(*site).has_address;
-        let mut sites = self.sites(host).filter(usable);
-        let (site, peer_site) = if peer.ip().is_unspecified() || peer.ip().is_loopback() {
-            let works = |site: &Site| {
-                peer.ip().is_unspecified() || self.device(*site).is(Profile::InfiniBand)
-            };
-            let site = sites.find(works).ok_or(Stop::Failed(Errno::ENODEV))?;
+        let (site, peer_site) = if peer.ip().is_loopback() {
+            let works = |site: &Site| usable(site) && self.device(*site).is(Profile::InfiniBand);
+            let site = self.sites(host).find(works).ok_or(Stop::Failed(Errno::ENODEV))?;
             (site, Some(site))
         } else {
-            let peer_site = self.site_at(peer.ip());
-            let distance = |site: &Site| {
-                peer_site.map(|far| {
-                    (
-                        !self.device(*site).is(self.device(far).spec.profile),
-                        site.device != far.device,
-                    )
-                })
-            };
             let site = match source.filter(|source| !source.ip().is_unspecified()) {
                 Some(source) => self.own_site(host, source.ip())?,
-                None => sites.min_by_key(distance).ok_or(Stop::Failed(Errno::ENETUNREACH))?,
+                None => self.route(host, peer)?,
             };
             require(self.device(site).present, Errno::ENODEV)?;
-            (site, peer_site)
+            (site, self.site_at(peer.ip()))
         };
+        let local = self.device(site).source(site, peer.ip()).unwrap_or(peer.ip());
         let port = match source.map_or(0, |source| source.port()) {
             0 => self.host_mut(host).fresh_port(),
             port => port,
         };
-        let local = SocketAddr::new(site.ip(peer.is_ipv4()), port);
+        let local = SocketAddr::new(local, port);
         let id = self.id(key)?;
         id.binding = Some(Binding { site, local, peer, peer_site });
         self.start_resolving(key, Stage::ResolvingAddress, timeout)
@@ -258,18 +251,22 @@ impl World {
         let (link, _) = id.link.ok_or(Stop::Failed(Errno::EINVAL))?;
         let number = self.check_parameters(key, parameters, 196)?;
         let offered = self.links[&link].end(Side::Connector).parameters.reads;
-        rule(
-            parameters.reads.issued <= offered.served,
-            "no more reads are issued than are served",
-        )?;
-        let iwarp = self.is_iwarp(&self.ids[&Holder::Attempt(key)]);
+        let device = self.device(self.links[&link].end(Side::Acceptor).site);
+        let (iwarp, told) = (device.is(Profile::Iwarp), !device.spec.limits.omits_read_depths);
+        let within = parameters.reads.issued <= offered.served;
+        rule(within || !told, "no more reads are issued than are served")?;
         let ready = iwarp || self.queue_pair(key)?.state >= State::ReadyToSend;
         rule(ready, "a queue pair is moved to RTS before its request is accepted")?;
         doomed.inspect_err(|_| self.take_leave(Holder::Attempt(key), &[]))?;
 
         self.send_reply(link, number, parameters);
         if iwarp {
-            self.connect_iwarp(key, (link, Side::Acceptor), parameters.reads);
+            let issued = parameters.reads.issued.min(offered.served);
+            self.connect_iwarp(
+                key,
+                (link, Side::Acceptor),
+                ReadDepths { issued, ..parameters.reads },
+            );
             self.become_established(key, Greeting::default());
         } else {
             self.id(key)?.stage = Stage::Accepted;

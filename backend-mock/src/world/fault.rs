@@ -6,13 +6,13 @@ use verbatim_core::id::DeviceId;
 use verbatim_core::notice::{CmEvent, DeviceEvent, Notice, QueuePairEvent};
 use verbatim_core::work::{Queue, Status};
 
-use super::host::{Device, Host, MAX_DEVICES, PORT};
+use super::host::{Host, MAX_DEVICES};
 use super::queue_pair::State;
 use super::{EndpointId, Holder, HostId, Key, Resource, Site, World};
 
 /// A change to the world that no endpoint asked for.
 ///
-/// `device` counts a host's devices from 0. `nth` counts its live queue pairs or completion queues,
+/// `device` counts a host's ports from 0, over all its devices. `nth` counts its live queue pairs or completion queues,
 /// and wraps round. A fault whose subject does not exist does nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -34,6 +34,8 @@ pub enum Fault {
     RemoveDevice { host: HostId, device: u8 },
     /// It is plugged in again, and has a new id.
     RestoreDevice { host: HostId, device: u8 },
+    /// The device gets another name, or its first one back. No event says so.
+    RenameDevice { host: HostId, device: u8 },
     /// A queue pair fails. With `announced` it raises an event, and otherwise only flushes.
     QueuePairError { host: HostId, nth: u32, announced: bool },
     /// The oldest request on a queue completes with `status`, and its queue pair fails.
@@ -65,7 +67,8 @@ impl World {
             | Fault::RemoveAddress { host, device }
             | Fault::RestoreAddress { host, device }
             | Fault::RemoveDevice { host, device }
-            | Fault::RestoreDevice { host, device } => {
+            | Fault::RestoreDevice { host, device }
+            | Fault::RenameDevice { host, device } => {
                 let devices = self.hosts.get(usize::from(host.0)).map_or(0, |it| it.devices.len());
                 if usize::from(device) < devices {
                     self.strike_device(Site { host, device }, fault);
@@ -101,34 +104,33 @@ impl World {
     }
 
     fn strike_device(&mut self, site: Site, fault: Fault) {
+        let ports: Vec<_> = self.ports(site).collect();
         let device = self.device_mut(site);
         let event = match fault {
             Fault::RestoreDevice { .. } if !device.present => {
-                *device = Device::new(DeviceId(device.id.0 + MAX_DEVICES as u32), device.spec);
-                return;
+                let id = DeviceId(device.id.0 + MAX_DEVICES as u32);
+                return ports.into_iter().for_each(|port| self.device_mut(port).reset(id));
             }
             _ if !device.present => return,
             Fault::PortDown { .. } if device.up => {
                 device.up = false;
-                DeviceEvent::PortDown(PORT)
+                DeviceEvent::PortDown(device.port)
             }
             Fault::PortUp { .. } if !device.up => {
                 device.up = true;
-                DeviceEvent::PortUp(PORT)
+                DeviceEvent::PortUp(device.port)
             }
             Fault::RemoveAddress { .. } if device.has_address => {
                 device.has_address = false;
-                DeviceEvent::GidChanged(PORT)
+                DeviceEvent::GidChanged(device.port)
             }
             Fault::RestoreAddress { .. } if !device.has_address => {
                 device.has_address = true;
                 device.first_gid = device.first_gid % 240 + 4;
-                DeviceEvent::GidChanged(PORT)
+                DeviceEvent::GidChanged(device.port)
             }
-            Fault::RemoveDevice { .. } => {
-                device.present = false;
-                DeviceEvent::Lost
-            }
+            Fault::RenameDevice { .. } => return self.device_mut(ports[0]).renamed ^= true,
+            Fault::RemoveDevice { .. } => DeviceEvent::Lost,
             _ => return,
         };
         let device = device.id;
@@ -136,7 +138,8 @@ impl World {
             self.notify(endpoint, Notice::Device { device, event });
         }
         if event == DeviceEvent::Lost {
-            self.revoke(site, device);
+            ports.iter().for_each(|port| self.device_mut(*port).present = false);
+            ports.into_iter().for_each(|port| self.revoke(port, device));
         }
     }
 

@@ -11,7 +11,7 @@ use verbatim_core::id::Ticket;
 
 use super::actions::Job;
 use super::choice::{Agenda, Side, Subject};
-use super::host::{Device, Host};
+use super::host::Host;
 use super::queue_pair::{QueuePair, State};
 use super::{Choice, Endpoint, EndpointId, Holder, HostId, Key, Kind, World, cm};
 
@@ -164,7 +164,7 @@ impl World {
         host.crashed |= crashed;
         let crashed = host.crashed;
         for device in host.devices.iter_mut().filter(|_| crashed) {
-            *device = Device::new(device.id, device.spec);
+            device.reset(device.id);
         }
         if crashed {
             self.links.values_mut().for_each(|link| link.sever(at.host));

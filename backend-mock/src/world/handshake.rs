@@ -194,11 +194,19 @@ impl World {
         let (ours, theirs) = (link.end(Side::Acceptor), link.end(Side::Connector));
         let (site, local, peer) = (ours.site, ours.address, theirs.address);
         let binding = Binding { site, local, peer, peer_site: Some(theirs.site) };
-        let attachment = self.device(site).attachment(site, site.ip(local.is_ipv4()));
-        let arrival = Box::new(Arrival::new(attachment, local, peer, self.greeting(theirs, 56)));
+        let attachment = self.device(site).attachment(site, local.ip());
+        let mut arrival =
+            Box::new(Arrival::new(attachment, local, peer, self.greeting(theirs, 56)));
+        if attachment.limits.omits_read_depths {
+            arrival.greeting.reads.issued = 0;
+        }
         let still_asking = theirs.holder.is_some();
         let Some((endpoint, listener)) = self.find_listener(site.host, false, local) else {
-            return self.send_rejection(key, Side::Acceptor, NO_LISTENER, &[]);
+            // The kernel takes a request by its port, and only then looks at its address.
+            let taken =
+                !self.device(site).is(Profile::Iwarp) && self.listens_on(site.host, local.port());
+            let reason = if taken { REFUSED } else { NO_LISTENER };
+            return self.send_rejection(key, Side::Acceptor, reason, &[]);
         };
 
         let host = self.host_mut(site.host);
@@ -224,14 +232,14 @@ impl World {
 
     fn receive_reply(&mut self, key: Key) {
         let link = &self.links[&key];
-        let greeting = self.greeting(link.end(Side::Acceptor), 196);
+        let mut greeting = self.greeting(link.end(Side::Acceptor), 196);
         let ours = link.end(Side::Connector);
         if self.device(ours.site).is(Profile::Iwarp) {
-            self.connect_iwarp(
-                key,
-                (key, Side::Connector),
-                ours.parameters.reads.min(greeting.reads),
-            );
+            let reads = ours.parameters.reads.min(greeting.reads);
+            if self.device(ours.site).spec.limits.omits_read_depths {
+                greeting.reads = ReadDepths::default();
+            }
+            self.connect_iwarp(key, (key, Side::Connector), reads);
             self.become_established(key, greeting);
             self.unblock(key);
         } else {

@@ -1,10 +1,8 @@
-//! Hosts, their devices and addresses, and who can reach whom.
-//!
-//! Addresses are computed, not stored. Device `d` of the `n`th host (from 1) has `10.d.0.n`,
-//! `fd00:d::n`, the link-local `fe80::d:n` and the LID `8n + d`.
+//! Hosts, their devices and their ports.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
+use std::ops::Range;
 
 use enum_map::{Enum, EnumMap};
 use verbatim_core::device::{Attachment, DeviceInfo, Gid, GidEntry, GidKind, PortInfo};
@@ -14,9 +12,8 @@ use verbatim_core::id::{DeviceId, DomainId, ListenerId, RegionId};
 use super::listener::Listener;
 use super::memory::{Domain, Region};
 use super::rule::{Stop, Verdict, require};
-use super::{DeviceSpec, EndpointId, Habits, HostId, Key, Profile, World};
+use super::{DeviceSpec, EndpointId, Habits, HostId, Key, Place, Profile, World};
 
-pub(super) const PORT: u8 = 1;
 pub(super) const MAX_DEVICES: usize = 8;
 /// As many as have a unicast LID.
 pub(super) const MAX_HOSTS: usize = 0xc000 / MAX_DEVICES - 1;
@@ -41,42 +38,24 @@ pub enum Resource {
     Sockets,
 }
 
-/// A place for a device. It outlasts the device's removal.
+/// A place for a port. It outlasts the device's removal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Site {
     pub host: HostId,
     pub device: u8,
 }
 
-impl Site {
-    fn number(self) -> u16 {
-        self.host.0 + 1
-    }
-
-    pub fn ip(self, v4: bool) -> IpAddr {
-        let [high, low] = self.number().to_be_bytes();
-        if v4 {
-            Ipv4Addr::new(10, self.device, high, low).into()
-        } else {
-            Ipv6Addr::new(0xfd00, self.device.into(), 0, 0, 0, 0, 0, self.number()).into()
-        }
-    }
-
-    fn link_local(self) -> Gid {
-        Gid(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, self.device.into(), self.number()).octets())
-    }
-
-    fn lid(self) -> u16 {
-        self.number() * MAX_DEVICES as u16 + u16::from(self.device)
-    }
-}
-
+/// One port of a device. What the ports share is kept with the first.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Device {
     pub id: DeviceId,
+    /// From 1.
+    pub port: u8,
+    pub place: Place,
     pub spec: DeviceSpec,
     pub habits: Habits,
     pub present: bool,
+    pub renamed: bool,
     pub up: bool,
     pub has_address: bool,
     /// Where its IP addresses start in the GID table.
@@ -87,12 +66,29 @@ pub(super) struct Device {
 }
 
 impl Device {
-    pub fn new(id: DeviceId, spec: DeviceSpec) -> Self {
+    /// The next port of a host that has the `earlier` ones.
+    pub fn after(earlier: &[Self], mut spec: DeviceSpec) -> Self {
+        let subnet = spec.subnet.unwrap_or(earlier.len() as u8);
+        let nth = earlier.iter().filter(|it| it.place.subnet == subnet).count() as u8;
+        let iwarp = spec.profile == Profile::Iwarp;
+        let sibling =
+            earlier.last().filter(|it| spec.same_device && it.is(Profile::Iwarp) == iwarp);
+        let Some(Self { id, port, spec: shared, .. }) = sibling else {
+            return Self::new(DeviceId(earlier.len() as u32), 1, Place { subnet, nth }, spec);
+        };
+        (spec.limits, spec.inline, spec.habits) = (shared.limits, shared.inline, shared.habits);
+        Self::new(*id, port + 1, Place { subnet, nth }, spec)
+    }
+
+    fn new(id: DeviceId, port: u8, place: Place, spec: DeviceSpec) -> Self {
         Self {
             id,
+            port,
+            place,
             spec,
             habits: spec.habits.unwrap_or_default(),
             present: true,
+            renamed: false,
             up: true,
             has_address: true,
             first_gid: 4,
@@ -101,52 +97,60 @@ impl Device {
         }
     }
 
+    /// Makes it as it was at first, with this id.
+    pub fn reset(&mut self, id: DeviceId) {
+        *self = Self::new(id, self.port, self.place, self.spec);
+    }
+
     pub fn is(&self, profile: Profile) -> bool {
         self.spec.profile == profile
     }
 
-    /// On RoCE the table has a hole, and lists each address under v1 before v2.
+    /// On RoCE the table has a hole, and lists each address under v1 before v2. On InfiniBand the
+    /// unused entries show as the bare prefix.
     pub fn gids(&self, site: Site) -> Vec<GidEntry> {
-        if !self.is(Profile::Roce) {
-            return vec![GidEntry::new(0, site.link_local(), GidKind::InfiniBand)];
+        let own = GidEntry::new(0, site.link_local(), GidKind::InfiniBand);
+        match self.spec.profile {
+            Profile::Iwarp => return vec![own],
+            Profile::InfiniBand => {
+                let prefix = Gid((0xfe80_u128 << 112).to_be_bytes());
+                return vec![own, GidEntry::new(1, prefix, GidKind::InfiniBand)];
+            }
+            Profile::Roce => {}
         }
-        let all = [
-            (0, site.link_local()),
-            (self.first_gid, site.ip(false).into()),
-            (self.first_gid + 2, site.ip(true).into()),
-        ];
-        let both = |&(index, gid): &(u8, Gid)| {
+        let ips = self.ips(site.host).rev().filter(|_| self.has_address);
+        let places = ips.map(|ip| (self.first_gid + 2 * u8::from(ip.is_ipv4()), ip.into()));
+        let both = |(index, gid): (u8, Gid)| {
             [(index, GidKind::RoceV1), (index + 1, GidKind::RoceV2)]
                 .map(|(index, kind)| GidEntry::new(index, gid, kind))
         };
-        all[..if self.has_address { 3 } else { 1 }].iter().flat_map(both).collect()
+        [(0, own.gid)].into_iter().chain(places).flat_map(both).collect()
     }
 
-    fn info(&self, site: Site) -> DeviceInfo {
+    fn port_info(&self, site: Site) -> PortInfo {
         let mut port = PortInfo::default();
-        port.number = PORT;
+        port.number = self.port;
         port.active = self.up;
         port.transport = self.spec.profile.transport();
         port.mtu = self.spec.mtu;
-        port.lid = if self.is(Profile::InfiniBand) { site.lid() } else { 0 };
         port.max_message = self.spec.max_message;
         port.gids = self.gids(site);
-        port.partition_keys = vec![0xffff];
-        if self.has_address {
-            port.addresses = vec![site.ip(true), site.ip(false)];
+        if self.is(Profile::InfiniBand) {
+            (port.lid, port.partition_keys) = (site.lid(), self.spec.keys().into());
         }
-        let mut info = DeviceInfo::default();
-        info.id = self.id;
-        info.name = format!("mock{}", site.device);
-        info.limits = self.spec.limits;
-        info.ports = vec![port];
-        info
+        if self.has_address {
+            (port.addresses, port.routes) = (self.ips(site.host).collect(), self.routes(site.host));
+            if port.addresses.is_empty() && !self.is(Profile::InfiniBand) {
+                port.addresses.push(site.link_local().ip());
+            }
+        }
+        port
     }
 
     pub fn attachment(&self, site: Site, local: IpAddr) -> Attachment {
         let mut attachment = Attachment::default();
         attachment.device = self.id;
-        attachment.port = PORT;
+        attachment.port = self.port;
         attachment.transport = self.spec.profile.transport();
         attachment.gid = match self.spec.profile {
             Profile::Roce => Some(local.into()),
@@ -170,6 +174,8 @@ pub(super) struct Host {
     /// The part of `held` whose release has failed.
     pub leaked: EnumMap<Resource, u64>,
     pub limits: EnumMap<Resource, Option<u64>>,
+    /// What stands for memory that the CPU cannot write.
+    pub device_memory: Vec<Range<u64>>,
     pub last_name: u64,
     pub last_port: u16,
 }
@@ -224,61 +230,40 @@ impl World {
         (0..self.host(host).devices.len() as u8).map(move |device| Site { host, device })
     }
 
-    pub(super) fn device_infos(&self, host: HostId) -> Vec<DeviceInfo> {
-        let present = self.sites(host).filter(|site| self.device(*site).present);
-        present.map(|site| self.device(site).info(site)).collect()
+    /// The first port of the device that has this one.
+    pub(super) fn home(&self, site: Site) -> Site {
+        Site { device: site.device + 1 - self.device(site).port, ..site }
     }
 
+    /// All ports of the device that has this one.
+    pub(super) fn ports(&self, site: Site) -> impl Iterator<Item = Site> {
+        self.sites(site.host).filter(move |other| self.home(*other) == self.home(site))
+    }
+
+    pub(crate) fn places(&self, host: HostId) -> Vec<Place> {
+        self.host(host).devices.iter().map(|device| device.place).collect()
+    }
+
+    pub(super) fn device_infos(&self, host: HostId) -> Vec<DeviceInfo> {
+        let describe = |home: Site| {
+            let (device, mut info) = (self.device(home), DeviceInfo::default());
+            info.id = device.id;
+            info.name = format!("{}{}", if device.renamed { "other" } else { "mock" }, home.device);
+            info.limits = device.spec.limits;
+            info.ports = self.ports(home).map(|site| self.device(site).port_info(site)).collect();
+            info
+        };
+        let homes = self.sites(host).filter(|site| self.home(*site) == *site);
+        homes.filter(|site| self.device(*site).present).map(describe).collect()
+    }
+
+    /// The first port of a device.
     pub(super) fn site_of(&self, host: HostId, id: DeviceId) -> Verdict<Site> {
         let found = |site: &Site| self.device(*site).id == id && self.device(*site).present;
         self.sites(host).find(found).ok_or(Stop::Failed(Errno::ENODEV))
     }
 
-    fn site_numbered(&self, number: u16, device: u16) -> Option<Site> {
-        let host = number.checked_sub(1)?;
-        let devices = self.hosts.get(usize::from(host))?.devices.len();
-        (usize::from(device) < devices).then_some(Site { host: HostId(host), device: device as u8 })
-    }
-
-    pub(super) fn site_at(&self, ip: IpAddr) -> Option<Site> {
-        match ip.to_canonical() {
-            IpAddr::V4(v4) => match v4.octets() {
-                [10, device, high, low] => {
-                    self.site_numbered(u16::from_be_bytes([high, low]), device.into())
-                }
-                _ => None,
-            },
-            IpAddr::V6(v6) => match v6.segments() {
-                [0xfd00, device, 0, 0, 0, 0, 0, number]
-                | [0xfe80, 0, 0, 0, 0, 0, device, number] => self.site_numbered(number, device),
-                _ => None,
-            },
-        }
-    }
-
-    pub(super) fn site_with_lid(&self, lid: u16) -> Option<Site> {
-        self.site_numbered(lid / MAX_DEVICES as u16, lid % MAX_DEVICES as u16)
-    }
-
-    /// The site of `host` that has the address `ip` now.
-    pub(super) fn own_site(&self, host: HostId, ip: IpAddr) -> Verdict<Site> {
-        let ours = |site: &Site| site.host == host && self.device(*site).has_address;
-        self.site_at(ip).filter(ours).ok_or(Stop::Failed(Errno::EADDRNOTAVAIL))
-    }
-
-    /// Whether ordinary packets pass between two hosts.
-    pub(crate) fn hosts_meet(&self, a: HostId, b: HostId) -> bool {
-        !self.host(a).crashed && !self.host(b).crashed && !self.cuts.contains(&(a.min(b), a.max(b)))
-    }
-
-    /// Whether RDMA packets pass between two ports.
-    pub(super) fn ports_meet(&self, a: Site, b: Site) -> bool {
-        let works =
-            |it: &Device| it.present && it.up && (it.has_address || it.is(Profile::InfiniBand));
-        let (ours, theirs) = (self.device(a), self.device(b));
-        works(ours)
-            && works(theirs)
-            && ours.is(theirs.spec.profile)
-            && self.hosts_meet(a.host, b.host)
+    pub(crate) fn mark_device_memory(&mut self, host: HostId, range: Range<u64>) {
+        self.host_mut(host).device_memory.push(range);
     }
 }

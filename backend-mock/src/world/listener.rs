@@ -67,7 +67,9 @@ impl World {
     ) -> Verdict<SocketAddr> {
         let &mut Listener { carrier, address: bound, .. } = self.listener(at, id)?;
         rule(bound.is_none(), "a listener is bound once")?;
-        if !address.ip().is_unspecified() && !address.ip().is_loopback() {
+        if address.ip() == at.host.management_ip(address.is_ipv4()) {
+            require(carrier, Errno::ENODEV)?;
+        } else if !address.ip().is_unspecified() && !address.ip().is_loopback() {
             let site = self.own_site(at.host, address.ip())?;
             require(carrier || self.device(site).present, Errno::ENODEV)?;
         }
@@ -123,6 +125,15 @@ impl World {
         host.listeners.remove(&(at, id));
         host.give_back(resource, false);
         Ok(())
+    }
+
+    /// Whether an rdma_cm listener has this port, at any address.
+    pub(super) fn listens_on(&self, host: HostId, port: u16) -> bool {
+        let mut listeners = self.host(host).listeners.values();
+        listeners.any(|it| {
+            let live = it.backlog.is_some() && !it.carrier && !it.leaked && !it.lost;
+            live && it.address.is_some_and(|address| address.port() == port)
+        })
     }
 
     pub(super) fn find_listener(

@@ -8,6 +8,7 @@
 //! orders of the same events lead to equal worlds.
 
 mod actions;
+mod address;
 mod carrier;
 mod choice;
 mod cm;
@@ -32,12 +33,13 @@ use std::fmt;
 use std::time::Duration;
 
 use verbatim_core::action::Outcome;
-use verbatim_core::id::{AttemptId, CompletionQueueId, DeviceId, RequestId, Ticket};
+use verbatim_core::id::{AttemptId, CompletionQueueId, RequestId, Ticket};
 use verbatim_core::notice::Notice;
 use verbatim_core::work::Queue;
 use verbatim_rdma::backend::Report;
 
 pub(crate) use actions::call_of;
+pub(crate) use address::Place;
 use choice::{Agenda, Aside, Side, Subject};
 pub use choice::{Choice, Kind};
 pub use fault::Fault;
@@ -47,7 +49,7 @@ pub(crate) use host::Site;
 use host::{Device, Host, MAX_DEVICES, MAX_HOSTS};
 pub(crate) use memory::{NoRam, Ram};
 pub use rule::Violation;
-pub use spec::{DeviceSpec, Habits, LatePost, Profile};
+pub use spec::{Addresses, DeviceSpec, Habits, LatePost, Profile};
 
 /// A simulated host. They are numbered from 0 in the order in which they were added.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -175,15 +177,18 @@ impl World {
         Self::default()
     }
 
-    /// Adds a host with these devices.
+    /// Adds a host with these ports.
     ///
     /// # Panics
     ///
-    /// Past 8 devices on a host or 6,143 hosts, which is as many as InfiniBand can address.
+    /// Past 8 ports on a host or 6,143 hosts, which is as many as InfiniBand can address.
     pub fn add_host(&mut self, devices: impl IntoIterator<Item = DeviceSpec>) -> HostId {
-        let devices = devices.into_iter().take(MAX_DEVICES + 1).zip(0..);
-        let devices: Vec<_> = devices.map(|(spec, id)| Device::new(DeviceId(id), spec)).collect();
-        assert!(devices.len() <= MAX_DEVICES, "a host has at most {MAX_DEVICES} devices");
+        let specs = devices.into_iter().take(MAX_DEVICES + 1);
+        let devices = specs.fold(Vec::new(), |mut earlier, spec| {
+            earlier.push(Device::after(&earlier, spec));
+            earlier
+        });
+        assert!(devices.len() <= MAX_DEVICES, "a host has at most {MAX_DEVICES} ports");
         assert!(self.hosts.len() < MAX_HOSTS, "a world has at most {MAX_HOSTS} hosts");
         self.hosts.push(Host { devices, ..Host::default() });
         HostId(self.hosts.len() as u16 - 1)

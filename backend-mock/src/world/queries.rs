@@ -1,5 +1,7 @@
 //! What the checkers ask the world.
 
+use std::net::IpAddr;
+
 use verbatim_core::id::{AttemptId, DeviceId, RegionId};
 use verbatim_core::work::{Queue, WorkId};
 
@@ -42,6 +44,10 @@ impl World {
 
     pub(crate) fn has_device(&self, host: HostId, device: DeviceId) -> bool {
         self.site_of(host, device).is_ok()
+    }
+
+    pub(crate) fn has_address(&self, ip: IpAddr) -> bool {
+        self.host_at(ip).is_some()
     }
 
     pub(crate) fn device_count(&self, host: HostId) -> usize {

@@ -47,7 +47,10 @@ pub(super) struct Sending {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct QueuePair {
+    /// Its port, or until INIT its device's first.
     pub site: Site,
+    /// Its own choice of partition. rdma_cm finds one that works.
+    pub partition_key: Option<u16>,
     pub number: u32,
     pub domain: DomainId,
     pub queue: CompletionQueueId,
@@ -95,6 +98,7 @@ impl QueuePair {
     ) -> Self {
         Self {
             site,
+            partition_key: None,
             number,
             domain,
             queue,
@@ -181,7 +185,7 @@ impl World {
     }
 
     pub(super) fn aimed_at(&self, aim: Aim) -> Option<Key> {
-        self.device(aim.site?).numbers.get(&aim.number).copied()
+        self.device(self.home(aim.site?)).numbers.get(&aim.number).copied()
     }
 
     /// Moves it to the error state, from which its requests are flushed one by one.
@@ -236,7 +240,7 @@ impl World {
     pub(super) fn remove_queue_pair(&mut self, key: Key) {
         self.halt_queue_pair(key);
         let Some(gone) = self.queue_pairs.remove(&key) else { return };
-        let device = self.device_mut(gone.site);
+        let device = self.device_mut(self.home(gone.site));
         if !gone.lost {
             device.numbers.remove(&gone.number);
             device.free_numbers.insert(gone.number);

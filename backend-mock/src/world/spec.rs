@@ -80,7 +80,38 @@ impl Habits {
     }
 }
 
-/// A simulated device with one port. A [`Profile`] converts to its usual one.
+/// Which IP addresses a port has, besides its link-local one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[non_exhaustive]
+pub enum Addresses {
+    /// One of each family.
+    #[default]
+    Both,
+    /// Only IPv4.
+    V4,
+    /// Only IPv6.
+    V6,
+    /// None, which on InfiniBand means no IPoIB.
+    LinkLocal,
+}
+
+impl Addresses {
+    pub(crate) fn has(self, v4: bool) -> bool {
+        self == Self::Both || self == if v4 { Self::V4 } else { Self::V6 }
+    }
+}
+
+/// A simulated port, and its device. A [`Profile`] converts to its usual one.
+///
+/// ```
+/// use verbatim_mock::{DeviceSpec, Network, Profile};
+///
+/// // Two hosts, each with a card whose two ports are on rails that do not reach each other.
+/// let rail = |subnet| DeviceSpec::new(Profile::Roce).subnet(subnet);
+/// let network = Network::new(1);
+/// let hosts = [(); 2].map(|()| network.host_with([rail(4), rail(5).on_same_device()]));
+/// assert_eq!(hosts[1].device_address(1, 7471).to_string(), "10.5.0.2:7471");
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct DeviceSpec {
@@ -93,9 +124,17 @@ pub struct DeviceSpec {
     pub(crate) acceptor_may_send_first: bool,
     pub(crate) drops_empty_sends: bool,
     pub(crate) forbids_receiver_not_ready: bool,
+    pub(crate) same_device: bool,
+    pub(crate) subnet: Option<u8>,
+    routed: bool,
+    pub(crate) addresses: Addresses,
+    partition_keys: [u16; Self::MAX_KEYS],
+    pub(crate) path_mtu: Mtu,
 }
 
 impl DeviceSpec {
+    const MAX_KEYS: usize = 4;
+
     /// The usual device of `profile`.
     pub fn new(profile: Profile) -> Self {
         let (inline, segments, read_segments, max_message, mtu) = match profile {
@@ -119,6 +158,12 @@ impl DeviceSpec {
             acceptor_may_send_first: false,
             drops_empty_sends: false,
             forbids_receiver_not_ready: false,
+            same_device: false,
+            subnet: None,
+            routed: false,
+            addresses: Addresses::Both,
+            partition_keys: [0xffff, 0, 0, 0],
+            path_mtu: Mtu::B4096,
         }
     }
 
@@ -163,6 +208,65 @@ impl DeviceSpec {
     pub const fn mtu(mut self, mtu: Mtu) -> Self {
         self.mtu = mtu;
         self
+    }
+
+    /// Makes it a further port of the device before it in its host's list, if both are iWARP or
+    /// neither is. The device's limits and habits are those of its first port.
+    pub const fn on_same_device(mut self) -> Self {
+        self.same_device = true;
+        self
+    }
+
+    /// Plugs it into `10.N.0.0/16` and `fd00:N::/32`, a subnet or fabric that reaches no other.
+    ///
+    /// Without this, a host's nth port is in subnet n and is [`routed`](Self::routed).
+    pub const fn subnet(mut self, number: u8) -> Self {
+        self.subnet = Some(number);
+        self
+    }
+
+    /// Gives it a default route, by which it reaches every other port that has one.
+    pub const fn routed(mut self) -> Self {
+        self.routed = true;
+        self
+    }
+
+    /// Which IP addresses it has (one of each family).
+    pub const fn addresses(mut self, addresses: Addresses) -> Self {
+        self.addresses = addresses;
+        self
+    }
+
+    /// Its partition keys on InfiniBand (`0xffff`). One without the top bit is a limited member's.
+    ///
+    /// # Panics
+    ///
+    /// With more than four.
+    pub fn partition_keys(mut self, keys: &[u16]) -> Self {
+        assert!(keys.len() <= Self::MAX_KEYS, "a port has at most four partition keys");
+        self.partition_keys = std::array::from_fn(|index| keys.get(index).copied().unwrap_or(0));
+        self
+    }
+
+    /// Has its switch drop larger packets than this, whatever the port's own MTU. Not on iWARP.
+    pub const fn path_mtu(mut self, mtu: Mtu) -> Self {
+        self.path_mtu = mtu;
+        self
+    }
+
+    /// Has rdma_cm's events give read depths as zero: both in an answer, as erdma does, and one in
+    /// a request, as irdma does. Only on iWARP.
+    pub fn omits_read_depths(mut self) -> Self {
+        self.limits.omits_read_depths = self.profile == Profile::Iwarp;
+        self
+    }
+
+    pub(crate) const fn is_routed(&self) -> bool {
+        self.routed || self.subnet.is_none()
+    }
+
+    pub(crate) fn keys(&self) -> &[u16] {
+        if self.profile == Profile::InfiniBand { &self.partition_keys } else { &[0xffff] }
     }
 
     /// Fixes its habits, which a network otherwise draws from its seed.

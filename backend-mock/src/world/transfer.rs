@@ -6,10 +6,14 @@ use verbatim_core::failure::Call;
 use verbatim_core::notice::{Notice, QueuePairEvent};
 use verbatim_core::work::{Completion, Opcode, Status, WorkRequest};
 
+use super::address::keys_fit;
 use super::memory::Span;
 use super::queue_pair::{QueuePair, State};
 use super::rule::Stop;
 use super::{Choice, Key, Kind, Profile, Ram, World};
+
+/// Up to this size, mlx5 delivers a message inside its completion unless it is told not to.
+const COPIED_BY_CPU: u32 = 64;
 
 /// The receiver-not-ready timer for each code. From 2 on, it doubles with every second code.
 fn rnr_wait(code: u8) -> Duration {
@@ -30,16 +34,30 @@ impl World {
         let theirs = self.queue_pairs.get(&peer)?;
         let back = theirs.aim.filter(|_| theirs.state < State::Closing && self.has_path(theirs))?;
         let expected = (Some(ours.site), ours.number, ours.sending.sequence);
-        ((back.site, back.number, back.sequence) == expected).then_some(peer)
+        let keys = ours.partition_key.zip(theirs.partition_key);
+        let heard = aim.site == Some(theirs.site) && keys.is_none_or(|(a, b)| keys_fit(a, b));
+        (heard && (back.site, back.number, back.sequence) == expected).then_some(peer)
+    }
+
+    /// Whether the switches on the way carry the packets of a request of this length.
+    fn carries(&self, queue_pair: &QueuePair, length: u32) -> bool {
+        queue_pair.aim.is_some_and(|aim| {
+            let mut ends = aim.site.into_iter().chain([queue_pair.site]);
+            ends.all(|site| length.min(aim.mtu.bytes()) <= self.device(site).spec.path_mtu.bytes())
+        })
+    }
+
+    fn has_lost_address(&self, queue_pair: &QueuePair) -> bool {
+        let device = self.device(queue_pair.site);
+        let moved = queue_pair.aim.is_some_and(|aim| aim.first_gid != device.first_gid);
+        device.is(Profile::Roce) && (moved || !device.has_address)
     }
 
     /// A RoCE queue pair keeps the index of its GID, and is mute once the address has moved.
     fn has_path(&self, queue_pair: &QueuePair) -> bool {
-        let device = self.device(queue_pair.site);
-        queue_pair.aim.is_some_and(|aim| {
-            (aim.first_gid == device.first_gid || !device.is(Profile::Roce))
-                && aim.site.is_some_and(|peer| self.ports_meet(queue_pair.site, peer))
-        })
+        let peer = queue_pair.aim.and_then(|aim| aim.site);
+        !self.has_lost_address(queue_pair)
+            && peer.is_some_and(|peer| self.ports_meet(queue_pair.site, peer))
     }
 
     pub(super) fn transmit(&mut self, key: Key, ram: &mut dyn Ram) {
@@ -57,7 +75,7 @@ impl World {
         if let Some((link, side)) = ours.link {
             return self.transmit_to_tcp(key, link, side, ram);
         }
-        let Some(peer) = self.peer_of(key) else {
+        let Some(peer) = self.peer_of(key).filter(|_| self.carries(ours, length)) else {
             // Requests ahead of this one have the retries for now.
             if ours.sent == 0 {
                 self.retry(key, key.own(Kind::Transmit));
@@ -118,6 +136,9 @@ impl World {
 
     /// The oldest request has had no answer.
     fn retry(&mut self, key: Key, again: Choice) {
+        if self.queue_pairs.get(&key).is_some_and(|it| self.has_lost_address(it)) {
+            return self.fail_oldest(key, Status::ADDRESS_LOST);
+        }
         self.note("a request was sent again");
         let Some(ours) = self.queue_pairs.get_mut(&key) else { return };
         if ours.retried > ours.sending.retries {
@@ -236,6 +257,19 @@ impl World {
         }
     }
 
+    fn check_placement(&mut self, target: Key, spans: &[Span], length: u32) {
+        let QueuePair { site, capacity, .. } = *self.queue_pairs[&target];
+        let copied = (1..=COPIED_BY_CPU).contains(&length)
+            && !capacity.opaque_receives
+            && !self.device(site).is(Profile::Iwarp);
+        let ranges = &self.host(site.host).device_memory;
+        if copied && spans.iter().any(|span| ranges.iter().any(|range| range.contains(&span.at))) {
+            let rule =
+                "memory that the CPU cannot write is received into only where that was asked for";
+            self.failure(site.host, Call::PostRecv, Stop::Broke(rule));
+        }
+    }
+
     /// A request arrives. Gives the status for its sender, or `None` if it needs a receive.
     pub(super) fn land(
         &mut self,
@@ -280,6 +314,7 @@ impl World {
                 return Some(Status::REMOTE_INVALID_REQUEST);
             }
             if sending {
+                self.check_placement(target, &receive.spans, length);
                 receive.write(ram, bytes);
             }
             let mut completion = Completion::new(receive.request.id, Status::SUCCESS);

@@ -1,10 +1,10 @@
 //! `ibv_modify_qp`, with the caller's attributes or with those that rdma_cm gives.
 
 use verbatim_core::action::{Route, Transition};
+use verbatim_core::device::GidKind;
 use verbatim_core::failure::Errno;
 
 use super::cm::{Id, Stage};
-use super::host::PORT;
 use super::queue_pair::{Aim, QueuePair, Sending, State};
 use super::rule::{Stop, Verdict, require, rule};
 use super::{Key, Profile, Side, Site, World};
@@ -31,8 +31,8 @@ impl World {
         let iwarp = self.device(site).is(Profile::Iwarp);
         match transition {
             Transition::ManagedInit => {
-                let remote_access = self.managed_init(key, site)?;
-                self.enter_init(key, remote_access)
+                let (site, remote_access) = self.managed_init(key, site)?;
+                self.enter_init(key, site, remote_access)
             }
             Transition::ManagedReadyToReceive { .. } | Transition::ManagedReadyToSend { .. }
                 if iwarp =>
@@ -53,8 +53,13 @@ impl World {
             }
             _ if iwarp => rule(false, "only rdma_cm can connect an iWARP queue pair"),
             Transition::Init { port, partition_key_index } => {
-                rule(port == PORT && partition_key_index == 0, "the port and its key exist")?;
-                self.enter_init(key, true)
+                let missing = Stop::Broke("the port and its key exist");
+                let site =
+                    self.ports(site).find(|it| self.device(*it).port == port).ok_or(missing)?;
+                let keys = self.device(site).spec.keys();
+                let partition = keys.get(usize::from(partition_key_index)).filter(|it| **it != 0);
+                self.queue_pair(key)?.partition_key = Some(*partition.ok_or(missing)?);
+                self.enter_init(key, site, true)
             }
             Transition::ReadyToReceive {
                 route,
@@ -87,9 +92,11 @@ impl World {
 
     /// Where packets on `route` end up.
     fn follow(&self, from: Site, route: Route) -> Verdict<Option<Site>> {
-        rule(route.port == PORT, "an address vector names the queue pair's port")?;
         let device = self.device(from);
+        rule(route.port == device.port, "an address vector names the queue pair's port")?;
         if device.is(Profile::InfiniBand) {
+            let used = route.global.is_none_or(|global| global.source_index == 0);
+            rule(used, "a source GID is an entry that is in use")?;
             return Ok(self.site_with_lid(route.lid));
         }
         let global = route.global.ok_or(Stop::Broke("RoCE needs a global route header"))?;
@@ -97,14 +104,18 @@ impl World {
         // The table may have changed since the caller read it.
         let source = device.gids(from).into_iter().find(|it| it.index == global.source_index);
         let v4 = global.gid.ip().is_ipv4();
-        require(source.is_some_and(|it| it.gid.ip().is_ipv4() == v4), Errno::EINVAL)?;
-        Ok(self.site_at(global.gid.ip()))
+        let source = source.filter(|it| it.gid.ip().is_ipv4() == v4);
+        let source = source.ok_or(Stop::Failed(Errno::EINVAL))?;
+        let routable = source.kind == GidKind::RoceV2 && !source.gid.is_link_local();
+        let on_link = |far: &Site| self.device(*far).place.subnet == device.place.subnet;
+        Ok(self.site_at(global.gid.ip()).filter(|far| routable || on_link(far)))
     }
 
-    fn enter_init(&mut self, key: Key, remote_access: bool) -> Verdict {
+    fn enter_init(&mut self, key: Key, site: Site, remote_access: bool) -> Verdict {
         let queue_pair = self.queue_pair(key)?;
         rule(queue_pair.state <= State::Init, "INIT follows RESET or INIT")?;
         (queue_pair.state, queue_pair.remote_access) = (State::Init, remote_access);
+        queue_pair.site = site;
         Ok(())
     }
 
@@ -143,13 +154,15 @@ impl World {
         Ok(())
     }
 
-    /// `rdma_init_qp_attr` for INIT: whether it grants remote access.
-    fn managed_init(&mut self, key: Key, site: Site) -> Verdict<bool> {
-        let id = self.id(key)?;
-        let bound = id.stage >= Stage::Addressed && id.binding.is_some_and(|it| it.site == site);
-        rule(bound, "a queue pair is on the device that its id is bound to")?;
-        require(!id.over, Errno::EINVAL)?;
-        Ok(id.stage >= Stage::Responded)
+    /// `rdma_init_qp_attr` for INIT: the port, and whether it grants remote access.
+    fn managed_init(&mut self, key: Key, site: Site) -> Verdict<(Site, bool)> {
+        let &mut Id { stage, binding, over, .. } = self.id(key)?;
+        let here = |it: &Site| stage >= Stage::Addressed && self.home(*it) == self.home(site);
+        let bound = binding.map(|it| it.site).filter(here);
+        let bound =
+            bound.ok_or(Stop::Broke("a queue pair is on the device that its id is bound to"))?;
+        require(!over, Errno::EINVAL)?;
+        Ok((bound, stage >= Stage::Responded))
     }
 
     /// `rdma_init_qp_attr` for RTR and RTS, and how many reads the peer serves.

@@ -1,7 +1,7 @@
 //! Which call each action becomes, and on which thread.
 
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use verbatim_rdma::backend::action::{
     Access, Action, Capacity, CmId, Done, Outcome, Parameters, Transition,
@@ -100,7 +100,11 @@ impl Verbs {
     pub(super) fn plan(&mut self, action: Action) -> Result<Step> {
         let registry = self.registry.as_ref();
         match action {
-            Action::QueryDevices => made(self.host.devices().map(Done::Devices)),
+            // A port's state can come from the firmware, and a driver can hold up the interfaces.
+            Action::QueryDevices => {
+                let host = Arc::clone(&self.host);
+                Lane::Local.answer(move || host.all_devices().map(Done::Devices))
+            }
             Action::Deregister { region } => self.deregister(region),
             Action::CreateCompletionQueue { device, entries } => {
                 let device = self.host.device(device, Call::CreateCq)?;
@@ -118,11 +122,16 @@ impl Verbs {
             Action::AdoptRequest { attempt, request } => {
                 done(self.cm.adopt(attempt, request, registry))
             }
-            Action::RejectRequest { request, data } => done(self.cm.reject(request, &data)),
+            Action::RejectRequest { request, data } => match self.cm.take_request(request) {
+                Some((id, true)) => Lane::Local.run(move || id.reject(&data)),
+                Some((id, false)) => done(id.reject(&data)),
+                None => done(Ok(())),
+            },
             Action::DestroyId { id } => {
                 let entry = self.cm.remove(id).ok_or(missing(Call::DestroyId))?;
                 let lane = Lane::for_teardown(Some(&entry));
-                let id = self.host.stranded.keep(entry, &self.host);
+                let entry = self.cm.leaving.keep(entry);
+                let id = entry.and_then(|entry| self.host.stranded.keep(entry, &self.host));
                 lane.run(|| id.map_or(Ok(()), Id::destroy_shared))
             }
             other => self.plan_on_id(other),
@@ -133,6 +142,7 @@ impl Verbs {
         use CmId::{Attempt, Listener};
         match action {
             Action::Bind { listener, address } => {
+                self.cm.leaving.free_port(address.port());
                 made(self.id(Listener(listener), Call::BindAddr)?.bind(address).map(Done::Bound))
             }
             Action::Listen { listener, backlog } => {
@@ -147,26 +157,22 @@ impl Verbs {
                 done(id.set_options(traffic_class, ack_timeout))
             }
             Action::ResolveRoute { attempt, timeout } => {
-                done(self.id(Attempt(attempt), Call::ResolveRoute)?.resolve_route(timeout))
+                let entry = self.cm.get(Attempt(attempt)).ok_or(missing(Call::ResolveRoute))?;
+                // Except on iWARP, librdmacm asks ibacm if that runs, and waits without a limit.
+                let lane =
+                    if entry.is_iwarp() { Lane::Here } else { Lane::SetUp(Call::ResolveRoute) };
+                let id = Arc::clone(&entry.id);
+                lane.run(move || id.resolve_route(timeout))
             }
             Action::Connect { attempt, parameters } => self.connect(attempt, parameters),
-            Action::Accept { attempt, parameters } => {
-                let number = self.queue_pair(attempt).ok_or(missing(Call::Accept))?.number();
-                done(self.id(Attempt(attempt), Call::Accept)?.accept(number, &parameters))
-            }
+            Action::Accept { attempt, parameters } => self.accept(attempt, parameters),
             Action::Establish { attempt } => {
                 done(self.id(Attempt(attempt), Call::Establish)?.establish())
             }
             Action::NotifyEstablished { attempt } => {
                 done(self.id(Attempt(attempt), Call::Notify)?.notify_established())
             }
-            Action::Disconnect { attempt } => {
-                let id = self.id(Attempt(attempt), Call::Disconnect)?;
-                if self.cm.get(Attempt(attempt)).and_then(|it| it.cut_off(&self.host)).is_some() {
-                    return Err(Failure::new(Call::Disconnect, Errno::ENETDOWN));
-                }
-                self.teardown_lane(attempt).run(move || id.disconnect())
-            }
+            Action::Disconnect { attempt } => self.disconnect(attempt),
             _ => Err(Failure::new(Call::Unsupported, Errno::EOPNOTSUPP)),
         }
     }
@@ -219,6 +225,7 @@ impl Verbs {
             queue: self.completions.get(queue).ok_or(missing(Call::CreateQp))?,
             domain: self.host.domain(domain, Call::CreateQp)?,
             recipient: Recipient::new(&self.mailbox, attempt),
+            source: OnceLock::new(),
         };
         let (queue_pair, inline) = QueuePair::create(needs, capacity)?;
         let number = queue_pair.number();
@@ -260,6 +267,26 @@ impl Verbs {
         let lane = if entry.is_iwarp() { Lane::SetUp(Call::Connect) } else { Lane::Here };
         let id = Arc::clone(&entry.id);
         lane.run(move || id.connect(queue_pair.number(), &parameters))
+    }
+
+    fn accept(&mut self, attempt: AttemptId, parameters: Parameters) -> Result<Step> {
+        let queue_pair = Arc::clone(self.queue_pair(attempt).ok_or(missing(Call::Accept))?);
+        let entry = self.cm.get(CmId::Attempt(attempt)).ok_or(missing(Call::Accept))?;
+        // irdma waits up to 12 s for the peer's first message.
+        let lane = if entry.is_iwarp() { Lane::SetUp(Call::Accept) } else { Lane::Here };
+        let id = Arc::clone(&entry.id);
+        lane.run(move || id.accept(queue_pair.number(), &parameters))
+    }
+
+    fn disconnect(&mut self, attempt: AttemptId) -> Result<Step> {
+        let entry = self.cm.get(CmId::Attempt(attempt)).ok_or(missing(Call::Disconnect))?;
+        if entry.cut_off(&self.host).is_some() {
+            return Err(Failure::new(Call::Disconnect, Errno::ENETDOWN));
+        }
+        let id = Arc::clone(&entry.id);
+        let step = Lane::for_teardown(Some(entry)).run(move || id.disconnect())?;
+        entry.disconnected = !entry.is_iwarp();
+        Ok(step)
     }
 
     /// Leaves to the workers those objects whose destruction could wait for a peer.

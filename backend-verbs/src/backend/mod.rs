@@ -16,7 +16,7 @@ use verbatim_rdma::backend::failure::{Call, Errno, Failure};
 use verbatim_rdma::backend::id::{AttemptId, DeviceId, DomainId, Owner, Ticket};
 use verbatim_rdma::backend::notice::{DeviceEvent, Notice};
 use verbatim_rdma::backend::time::Instant;
-use verbatim_rdma::backend::work::{Batch, Completion};
+use verbatim_rdma::backend::work::{Batch, Completion, Status};
 use verbatim_rdma::backend::{Backend, Host, PartialPost, Report};
 
 use crate::cm::{self, ConnectionManager};
@@ -90,9 +90,10 @@ impl Verbs {
 
     /// Sets how many calls may wait for a peer at once, each on its own thread. The default is 16.
     ///
-    /// These calls are the move to RTR on RoCE, which waits up to a second for a MAC address, and
-    /// the connect on iWARP, which siw holds for over two minutes if the host is silent. While all
-    /// threads are taken, new attempts wait their turn or end at their deadline.
+    /// These calls are resolving a route, which waits for ibacm; the move to RTR on RoCE, which waits
+    /// up to a second for a MAC address; and on iWARP the accept and the connect, which siw holds
+    /// for over two minutes if the host is silent. While all threads are taken, new attempts wait
+    /// their turn or end at their deadline.
     #[must_use]
     pub fn with_workers(self, threads: NonZeroUsize) -> Self {
         self.peer_workers.set_limit(threads.get());
@@ -134,6 +135,18 @@ impl Verbs {
         }
     }
 
+    /// A send from an address that is gone fails before any event says so: on rxe with the status
+    /// of a receive that is too short, and elsewhere as if the peer were dead.
+    #[cold]
+    fn look_into(&self, completion: &mut Completion) {
+        if matches!(completion.status, Status::LOCAL_OPERATION | Status::RETRIES_EXCEEDED)
+            && let Some(Some((_, queue_pair))) = self.queue_pairs.get(completion.id.slot())
+            && queue_pair.has_lost_address()
+        {
+            completion.status = Status::ADDRESS_LOST;
+        }
+    }
+
     #[inline(always)]
     fn has_news(&self) -> bool {
         self.cm_readable || self.mailbox.has_mail() || !self.reports.is_empty()
@@ -170,6 +183,9 @@ impl Verbs {
             match report {
                 Report::Notice(Notice::Device { device, event: DeviceEvent::Lost }) => {
                     self.forget_device(device);
+                }
+                Report::Notice(Notice::Device { device, event: DeviceEvent::PortDown(_) }) => {
+                    self.cm.leaving.port_down(device);
                 }
                 Report::Outcome(Ticket { owner: Owner::Attempt(attempt), .. }, Err(failure))
                     if matches!(failure.call, Call::Connect | Call::SpawnThread) =>
@@ -278,7 +294,13 @@ unsafe impl Backend for Verbs {
 
     #[inline]
     fn poll_completions(&mut self, completions: &mut [Completion]) -> usize {
-        if self.process.is_current() { self.completions.poll(completions) } else { 0 }
+        let count = if self.process.is_current() { self.completions.poll(completions) } else { 0 };
+        for completion in completions.iter_mut().take(count) {
+            if completion.status != Status::SUCCESS {
+                self.look_into(completion);
+            }
+        }
+        count
     }
 
     fn arm(&mut self) -> Option<Instant> {

@@ -56,11 +56,23 @@ impl Event {
         })
     }
 
+    /// Whether it says that the connection is over.
+    pub fn is_last(&self) -> bool {
+        matches!(
+            self.kind,
+            sys::RDMA_CM_EVENT_CONNECT_ERROR
+                | sys::RDMA_CM_EVENT_UNREACHABLE
+                | sys::RDMA_CM_EVENT_REJECTED
+                | sys::RDMA_CM_EVENT_DISCONNECTED
+                | sys::RDMA_CM_EVENT_DEVICE_REMOVAL
+                | sys::RDMA_CM_EVENT_TIMEWAIT_EXIT
+        )
+    }
+
     /// For the events that say everything themselves.
     pub fn translate(self) -> CmEvent {
         let Self { kind, status, greeting, .. } = self;
         match kind {
-            sys::RDMA_CM_EVENT_ADDR_ERROR => CmEvent::AddressError { status },
             sys::RDMA_CM_EVENT_ROUTE_RESOLVED => CmEvent::RouteResolved,
             sys::RDMA_CM_EVENT_ROUTE_ERROR => CmEvent::RouteError { status },
             sys::RDMA_CM_EVENT_CONNECT_RESPONSE => CmEvent::ConnectResponse(greeting),

@@ -16,6 +16,7 @@ use crate::device::{Device, Identity};
 use crate::error::{Result, check};
 use crate::handle::Handle;
 use crate::host::SharedHost;
+use crate::survey::explain;
 use crate::sys::{self, ibv_qp_attr, rdma_cm_id, rdma_conn_param};
 
 pub(crate) type Id = Handle<rdma_cm_id, Arc<Channel>>;
@@ -52,8 +53,9 @@ impl Id {
     }
 
     pub fn bind(&self, address: SocketAddr) -> Result<SocketAddr> {
-        let address = SockAddr::from(address);
-        call!(self, BindAddr, rdma_bind_addr(as_c(&address)))?;
+        let (ip, address) = (address.ip(), SockAddr::from(address));
+        call!(self, BindAddr, rdma_bind_addr(as_c(&address)))
+            .map_err(|failure| explain::addressing(failure, ip))?;
         Ok(self.local())
     }
 
@@ -67,9 +69,11 @@ impl Id {
         destination: SocketAddr,
         timeout: Duration,
     ) -> Result<()> {
+        let local = source.map_or(Ipv4Addr::UNSPECIFIED.into(), |source| source.ip());
         let (source, destination) = (source.map(SockAddr::from), SockAddr::from(destination));
         let source = source.as_ref().map_or(null_mut(), as_c);
         call!(self, ResolveAddr, rdma_resolve_addr(source, as_c(&destination), millis(timeout)))
+            .map_err(|failure| explain::addressing(failure, local))
     }
 
     pub fn resolve_route(&self, timeout: Duration) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod event;
 mod id;
+mod leaving;
 mod stranded;
 
 use std::collections::BTreeMap;
@@ -9,17 +10,19 @@ use std::sync::Arc;
 
 use verbatim_rdma::backend::action::CmId;
 use verbatim_rdma::backend::device::Attachment;
-use verbatim_rdma::backend::failure::{Call, Errno, Failure};
+use verbatim_rdma::backend::failure::{Call, Errno, Failure, Node};
 use verbatim_rdma::backend::id::{AttemptId, DeviceId, RequestId};
 use verbatim_rdma::backend::notice::{Arrival, CmEvent, DeviceEvent, Notice};
 
 use self::event::Event;
 pub(crate) use self::id::Id;
+use self::leaving::Leaving;
 pub(crate) use self::stranded::Stranded;
 use crate::error::Result;
 use crate::handle::{Handle, set_nonblocking, watch};
 use crate::host::{SharedHost, fresh_number};
 use crate::mailbox::lock;
+use crate::survey::explain;
 use crate::sys::{self, rdma_event_channel};
 
 pub(crate) const TOKEN: mio::Token = mio::Token(0);
@@ -33,6 +36,10 @@ pub(crate) struct Entry {
     bound: Option<Bound>,
     /// An iWARP connect is under way. Until its answer comes, a disconnect or destroy blocks.
     pub unanswered: bool,
+    /// This side has sent a disconnect request, on InfiniBand or RoCE.
+    pub disconnected: bool,
+    /// An event has said that the connection is over.
+    over: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -44,6 +51,10 @@ struct Bound {
 }
 
 impl Entry {
+    fn new(id: Id) -> Self {
+        Self { id: Arc::new(id), bound: None, unanswered: false, disconnected: false, over: false }
+    }
+
     pub fn is_iwarp(&self) -> bool {
         self.bound.is_some_and(|bound| bound.iwarp)
     }
@@ -75,11 +86,13 @@ pub(crate) struct ConnectionManager {
     /// By the id's address. An id leaves this before it is destroyed, so that its last events are
     /// dropped, and cannot reach a later id at the same address.
     names: BTreeMap<usize, CmId>,
+    pub leaving: Leaving,
 }
 
 impl ConnectionManager {
     pub fn new(host: Arc<SharedHost>) -> Self {
-        Self { host, channel: None, entries: BTreeMap::new(), names: BTreeMap::new() }
+        let (entries, names) = Default::default();
+        Self { host, channel: None, entries, names, leaving: Leaving::default() }
     }
 
     fn channel(&mut self, registry: Option<&mio::Registry>) -> Result<Arc<Channel>> {
@@ -87,6 +100,7 @@ impl ConnectionManager {
             return Ok(Arc::clone(channel));
         }
         let api = self.host.api;
+        explain::check_node(Call::CreateEventChannel, Node::CM)?;
         // SAFETY: the new channel is ours alone.
         let channel = unsafe {
             Handle::new(api, Call::CreateEventChannel, (api.cm.rdma_create_event_channel)(), ())
@@ -99,8 +113,8 @@ impl ConnectionManager {
     }
 
     pub fn create(&mut self, name: CmId, registry: Option<&mio::Registry>) -> Result<()> {
-        let id = Arc::new(Id::create(self.channel(registry)?)?);
-        self.insert(name, Entry { id, bound: None, unanswered: false });
+        let id = Id::create(self.channel(registry)?)?;
+        self.insert(name, Entry::new(id));
         Ok(())
     }
 
@@ -114,15 +128,17 @@ impl ConnectionManager {
         let id = lock(&self.host.requests).remove(&request);
         let mut id = id.ok_or(Failure::new(Call::MigrateId, Errno::ENOENT))?;
         id.migrate(self.channel(registry)?)?;
-        let mut entry = Entry { id: Arc::new(id), bound: None, unanswered: false };
+        let mut entry = Entry::new(id);
         entry.bind(&self.host)?;
         self.insert(CmId::Attempt(attempt), entry);
         Ok(())
     }
 
-    pub fn reject(&self, request: RequestId, data: &[u8]) -> Result<()> {
-        let id = lock(&self.host.requests).remove(&request);
-        id.map_or(Ok(()), |id| id.reject(data))
+    /// The id of a request that is still unanswered, and whether it came over iWARP.
+    pub fn take_request(&self, request: RequestId) -> Option<(Id, bool)> {
+        let id = lock(&self.host.requests).remove(&request)?;
+        let iwarp = id.attachment(&self.host).is_ok_and(|(device, _)| device.is_iwarp());
+        Some((id, iwarp))
     }
 
     /// Rejects the requests that arrived here and that nobody has adopted.
@@ -186,14 +202,16 @@ impl ConnectionManager {
     }
 
     fn route(&mut self, mut event: Event) -> Option<Notice> {
-        let name = *self.names.get(&event.id.addr())?;
-        let entry = self.entries.get_mut(&name)?;
+        let name = self.names.get(&event.id.addr()).copied();
+        let mut left = event.is_last().then(|| self.leaving.take(event.id.addr())).flatten();
+        let entry = left.as_mut().or_else(|| self.entries.get_mut(&name?))?;
+        entry.over |= event.is_last();
         let removed = event.kind == sys::RDMA_CM_EVENT_DEVICE_REMOVAL;
         // Software devices raise no event of their own when they are removed.
         if removed && let Some(device) = device_of(entry, &self.host) {
             self.host.announce(device, DeviceEvent::Lost);
         }
-        let attempt = match name {
+        let attempt = match name? {
             CmId::Attempt(attempt) => attempt,
             CmId::Listener(listener) => {
                 return removed.then_some(Notice::ListenerLost { listener });
@@ -209,11 +227,22 @@ impl ConnectionManager {
         let event = match event.kind {
             sys::RDMA_CM_EVENT_ADDR_RESOLVED => match entry.bind(&self.host) {
                 Ok(attachment) => CmEvent::AddressResolved { attachment, local: entry.id.local() },
-                Err(failure) => CmEvent::AddressError { status: -failure.errno.0 },
+                Err(failure) => address_error(entry, -failure.errno.0),
             },
+            sys::RDMA_CM_EVENT_ADDR_ERROR => address_error(entry, event.status),
             _ => event.translate(),
         };
         Some(Notice::Cm { attempt, event })
+    }
+}
+
+/// librdmacm also raises this error itself, with a bare -1, when it cannot open the device that the
+/// kernel has found.
+fn address_error(entry: &Entry, status: i32) -> CmEvent {
+    let failure = Failure::new(Call::ResolveAddr, Errno::from_status(status));
+    match explain::addressing(failure, entry.id.local().ip()) {
+        failure @ Failure { obstacle: Some(_), .. } => CmEvent::Obstructed { failure },
+        _ => CmEvent::AddressError { status },
     }
 }
 

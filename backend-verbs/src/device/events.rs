@@ -4,6 +4,7 @@
 //! woken reads for all, and mails each event to those it concerns.
 
 use std::ffi::c_void;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use verbatim_rdma::backend::Report;
@@ -61,6 +62,9 @@ impl Device {
                     everyone(DeviceEvent::Lost);
                 }
                 return;
+            }
+            if matches!(event.event_type, sys::IBV_EVENT_PKEY_CHANGE | sys::IBV_EVENT_PORT_ACTIVE) {
+                self.key_changes.fetch_add(1, Ordering::Relaxed);
             }
             // SAFETY: the event has just been fetched, and is acknowledged once, after its use.
             let about_device = unsafe {

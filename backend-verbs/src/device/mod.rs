@@ -5,11 +5,14 @@
 //! to rdma_cm by number only.
 
 mod events;
+mod network;
 mod query;
 
-use std::ffi::{CStr, c_int};
+use std::collections::BTreeMap;
+use std::ffi::{c_char, c_int};
 use std::os::fd::RawFd;
 use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use verbatim_rdma::backend::device::{Attachment, DeviceInfo, Gid, Transport};
@@ -17,20 +20,24 @@ use verbatim_rdma::backend::failure::Call;
 use verbatim_rdma::backend::id::DeviceId;
 
 pub(crate) use self::events::Recipient;
+pub(crate) use self::network::Network;
 use crate::error::{Result, created, from_io};
-use crate::handle::{Handle, set_nonblocking};
-use crate::sys::{Api, ibv_context, ibv_cq, ibv_device};
+use crate::handle::{Footing, Handle, set_nonblocking};
+use crate::survey::{explain, sysfs};
+use crate::sys::{Api, Mlx5Functions, ibv_context, ibv_cq, ibv_device};
 
-pub(crate) type Context = Handle<ibv_context>;
+pub(crate) type Context = Handle<ibv_context, Loss>;
 
 const SIW_VENDOR: u32 = 0x62_6d74;
 const RXE_VENDOR: u32 = 0xff_ffff;
+const MELLANOX_VENDOR: u32 = 0x02c9;
 const SIW_BALLAST_ENTRIES: c_int = 32_768;
 
-/// What identifies a device to the kernel. One that is removed and added again has a new index.
+/// What identifies a device to the kernel: its node and index, which outlast a change of name. One
+/// that is removed and added again has a new index.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Identity {
-    name: String,
+    node: String,
     index: c_int,
 }
 
@@ -39,15 +46,37 @@ impl Identity {
     ///
     /// `device` must be in a live list, or belong to a live context.
     pub unsafe fn of(api: &Api, device: *mut ibv_device) -> Self {
-        // SAFETY: the device is valid, and the library ends its name with a zero.
+        // SAFETY: the device is valid.
         unsafe {
-            Self {
-                name: CStr::from_ptr((&raw const (*device).name).cast())
-                    .to_string_lossy()
-                    .into_owned(),
-                index: (api.verbs.ibv_get_device_index)(device),
-            }
+            let index = (api.verbs.ibv_get_device_index)(device);
+            Self { node: text(&(*device).dev_name), index }
         }
+    }
+
+    /// Its name now. libibverbs goes on giving the one that it first saw.
+    pub fn name(&self) -> Option<String> {
+        sysfs::device_behind(&self.node)
+    }
+}
+
+fn text(field: &[c_char]) -> String {
+    let bytes = field.iter().map(|byte| *byte as u8).take_while(|byte| *byte != 0);
+    String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned()
+}
+
+/// Set once the kernel has said that a device is gone. All objects on the device lead here.
+#[derive(Debug, Default)]
+pub(crate) struct Loss(AtomicBool);
+
+impl Loss {
+    pub fn note(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Footing for Loss {
+    fn is_lost(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
     }
 }
 
@@ -102,6 +131,13 @@ pub(crate) struct Device {
     /// As it was when opened, without its address tables: for the facts that never change.
     info: DeviceInfo,
     is_rxe: bool,
+    /// The provider's own functions, if that is mlx5.
+    pub mlx5: Option<&'static Mlx5Functions>,
+    /// Each InfiniBand port's table, and `key_changes` when it was read. On mlx5, reading one key is
+    /// a command to the firmware.
+    partition_keys: Mutex<BTreeMap<u8, (u64, Vec<u16>)>>,
+    /// How many events have said that a table may have changed.
+    key_changes: AtomicU64,
     /// Held while events are read, so that they are passed on in order.
     reading: Mutex<()>,
     /// siw gives each queue the lowest free mmap offset, and its library mistakes one small offset
@@ -110,17 +146,35 @@ pub(crate) struct Device {
     siw_ballast: Option<Handle<ibv_cq, Arc<Context>>>,
 }
 
+impl Footing for Device {
+    fn is_lost(&self) -> bool {
+        self.context.is_lost()
+    }
+}
+
 impl Device {
     pub fn open(listed: Listed<'_>, id: DeviceId) -> Result<Self> {
         let Listed { api, identity, device } = listed;
-        // SAFETY: the device is in a live list, and the new context is ours alone.
-        let context = Arc::new(unsafe {
-            Handle::new(api, Call::OpenDevice, (api.verbs.ibv_open_device)(*device), ())
-        }?);
+        if let Some(node) = sysfs::node_named(&identity.node) {
+            explain::check_node(Call::OpenDevice, node)?;
+        }
+        // SAFETY: the device is in a live list.
+        let name = identity.name().unwrap_or_else(|| text(unsafe { &(**device).name }));
+        // SAFETY: likewise, and the new context is ours alone.
+        let context = unsafe {
+            let context = (api.verbs.ibv_open_device)(*device);
+            Handle::new(api, Call::OpenDevice, context, Loss::default())
+        };
+        let context = Arc::new(context?);
         let attributes = query::attributes(&context)?;
         let is_siw = attributes.vendor_id == SIW_VENDOR;
+        let mlx5 = (attributes.vendor_id == MELLANOX_VENDOR).then(Mlx5Functions::get).flatten();
         let device = Self {
-            info: query::outline(&context, &attributes, id, &identity.name)?,
+            info: query::outline(&context, &attributes, id, &name)?,
+            // SAFETY: the device is in a live list.
+            mlx5: mlx5.filter(|mlx5| unsafe { (mlx5.mlx5dv_is_supported)(*device) }),
+            partition_keys: Mutex::default(),
+            key_changes: AtomicU64::new(0),
             siw_ballast: is_siw.then(|| ballast(&context)).transpose()?,
             is_rxe: attributes.vendor_id == RXE_VENDOR,
             identity,

@@ -1,18 +1,21 @@
 //! Reads a device's limits, ports and address tables.
 
 use std::ffi::c_int;
-use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
 
-use if_addrs::Interface;
 use verbatim_rdma::backend::device::{
     DeviceInfo, Gid, GidEntry, GidKind, Limits, Mtu, PortInfo, ReadDepths, Transport,
 };
-use verbatim_rdma::backend::failure::Call;
+use verbatim_rdma::backend::failure::{Call, Errno, Failure};
 use verbatim_rdma::backend::id::DeviceId;
 
-use super::{Context, Device};
+use super::{Context, Device, Network, SIW_VENDOR};
 use crate::error::{Result, check};
+use crate::mailbox::lock;
+use crate::survey::{interface_index, is_foreign, sysfs};
 use crate::sys::{self, ibv_device_attr, ibv_gid_entry, ibv_port_attr};
+
+const GID_ENTRY_SIZE: usize = size_of::<ibv_gid_entry>();
 
 impl Device {
     pub fn has_port_down(&self) -> bool {
@@ -23,24 +26,55 @@ impl Device {
             .any(|port| port_attributes(&self.context, port.number).is_ok_and(down))
     }
 
-    /// The device as it is now. `interfaces` are the host's.
-    pub fn describe(&self, interfaces: &[Interface]) -> Result<DeviceInfo> {
+    /// The device as it is now.
+    pub fn describe(&self, network: &Network) -> Result<DeviceInfo> {
         let ports = (self.info.ports.iter())
             .map(|port| Ok((port.number, port_attributes(&self.context, port.number)?)))
             .collect::<Result<Vec<_>>>()?;
         let gids = gid_table(&self.context, &ports);
 
         let mut info = self.info.clone();
+        info.name = self.identity.name().unwrap_or(info.name);
         for (port, (number, attributes)) in info.ports.iter_mut().zip(&ports) {
             *port = port_outline(&self.context, *number, attributes);
-            port.partition_keys = partition_keys(&self.context, *number, attributes)?;
+            if port.transport == Transport::InfiniBand {
+                port.partition_keys = self.partition_keys(&info.name, *number, attributes)?;
+            }
             port.gids = (gids.iter())
                 .filter(|entry| entry.port_num == u32::from(*number))
-                .filter_map(|entry| gid_entry(entry, interfaces))
+                .filter_map(|entry| gid_entry(entry, network))
                 .collect();
-            port.addresses = addresses(port, interfaces);
+            network.place(port);
         }
         Ok(info)
+    }
+
+    /// From sysfs, as `ibv_query_pkey` does, but under the name that the device has now.
+    fn partition_keys(&self, name: &str, port: u8, attributes: &ibv_port_attr) -> Result<Vec<u16>> {
+        let (mut tables, changes) = (lock(&self.partition_keys), self.key_changes.load(Relaxed));
+        if let Some((_, keys)) = tables.get(&port).filter(|(seen, _)| *seen == changes) {
+            return Ok(keys.clone());
+        }
+        let keys =
+            (0..attributes.pkey_tbl_len).map(|index| sysfs::partition_key(name, port, index));
+        let keys: Vec<_> =
+            keys.collect::<Option<_>>().ok_or(Failure::new(Call::QueryPort, Errno::ENOENT))?;
+        tables.insert(port, (changes, keys.clone()));
+        Ok(keys)
+    }
+
+    /// Whether the address at this place in a RoCE port's table has been taken away.
+    ///
+    /// The table follows its interface with a delay, in which packets already fail to leave.
+    pub fn has_lost_address(&self, port: u8, index: u8) -> bool {
+        let entry = match query_gid(&self.context, port.into(), index.into()) {
+            Ok(entry) => entry,
+            Err(failure) => return failure.errno.0 == libc::ENODATA,
+        };
+        let name = self.identity.name().and_then(|name| sysfs::interface(&name, port, index));
+        let in_sight = name.and_then(|name| interface_index(&name)) == Some(entry.ndev_ifindex);
+        let gid = Gid(entry.gid.raw);
+        in_sight && !gid.is_link_local() && is_foreign(gid.ip())
     }
 }
 
@@ -66,6 +100,9 @@ pub(super) fn outline(
         let attributes = port_attributes(context, number)?;
         info.ports.push(port_outline(context, number, &attributes));
     }
+    let iwarp = info.ports.iter().any(|port| port.transport == Transport::Iwarp);
+    // Of iWARP's drivers, only siw is known to fill in both depths in every event.
+    info.limits.omits_read_depths = iwarp && attributes.vendor_id != SIW_VENDOR;
     Ok(info)
 }
 
@@ -120,22 +157,9 @@ fn port_outline(context: &Context, number: u8, attributes: &ibv_port_attr) -> Po
     port
 }
 
-fn partition_keys(context: &Context, port: u8, attributes: &ibv_port_attr) -> Result<Vec<u16>> {
-    let read = |index: u16| {
-        let mut key = 0;
-        // SAFETY: the context is live, and the call only writes the key.
-        let code = unsafe {
-            (context.api.verbs.ibv_query_pkey)(context.as_ptr(), port, index.into(), &mut key)
-        };
-        check(Call::QueryPort, code).map(|()| u16::from_be(key))
-    };
-    (0..attributes.pkey_tbl_len).map(read).collect()
-}
-
 /// The readable entries of all ports.
 fn gid_table(context: &Context, ports: &[(u8, ibv_port_attr)]) -> Vec<ibv_gid_entry> {
-    const SIZE: usize = size_of::<ibv_gid_entry>();
-    let (verbs, context) = (&context.api.verbs, context.as_ptr());
+    let query = context.api.verbs._ibv_query_gid_table;
     let places = ports.iter().flat_map(|(port, attributes)| {
         (0..attributes.gid_tbl_len).map(|index| (u32::from(*port), index as u32))
     });
@@ -143,24 +167,25 @@ fn gid_table(context: &Context, ports: &[(u8, ibv_port_attr)]) -> Vec<ibv_gid_en
     let mut table = vec![ibv_gid_entry::default(); places.clone().count()];
     // SAFETY: the context is live, and the table has the room that the call is told of.
     let count =
-        unsafe { (verbs._ibv_query_gid_table)(context, table.as_mut_ptr(), table.len(), 0, SIZE) };
+        unsafe { query(context.as_ptr(), table.as_mut_ptr(), table.len(), 0, GID_ENTRY_SIZE) };
     if let Ok(count) = usize::try_from(count) {
         table.truncate(count);
         return table;
     }
 
     // One unreadable entry fails the whole table, and must not hide the others.
-    let read = |(port, index)| {
-        let mut entry = ibv_gid_entry::default();
-        // SAFETY: the context is live, and the call only writes the entry.
-        let code = unsafe { (verbs._ibv_query_gid_ex)(context, port, index, &mut entry, 0, SIZE) };
-        (code == 0).then_some(entry)
-    };
-    places.filter_map(read).collect()
+    places.filter_map(|(port, index)| query_gid(context, port, index).ok()).collect()
+}
+
+fn query_gid(context: &Context, port: u32, index: u32) -> Result<ibv_gid_entry> {
+    let (query, mut entry) = (context.api.verbs._ibv_query_gid_ex, ibv_gid_entry::default());
+    // SAFETY: the context is live, and the call only writes the entry.
+    let code = unsafe { query(context.as_ptr(), port, index, &mut entry, 0, GID_ENTRY_SIZE) };
+    check(Call::QueryPort, code).map(|()| entry)
 }
 
 /// `None` for an entry that no address vector could name.
-fn gid_entry(raw: &ibv_gid_entry, interfaces: &[Interface]) -> Option<GidEntry> {
+fn gid_entry(raw: &ibv_gid_entry, network: &Network) -> Option<GidEntry> {
     let kind = match raw.gid_type {
         sys::IBV_GID_TYPE_IB => GidKind::InfiniBand,
         sys::IBV_GID_TYPE_ROCE_V1 => GidKind::RoceV1,
@@ -168,50 +193,6 @@ fn gid_entry(raw: &ibv_gid_entry, interfaces: &[Interface]) -> Option<GidEntry> 
         _ => return None,
     };
     let mut entry = GidEntry::new(raw.gid_index.try_into().ok()?, Gid(raw.gid.raw), kind);
-    // Only on RoCE does the kernel name the interface.
-    let owns = |interface: &&Interface| match raw.ndev_ifindex {
-        0 => names_hardware(entry.gid, &hardware_address(&interface.name)),
-        index => interface.index == Some(index),
-    };
-    entry.interface = interfaces.iter().find(owns).map(|interface| interface.name.clone());
+    entry.interface = network.interface_of(entry.gid, raw.ndev_ifindex);
     Some(entry)
-}
-
-/// On RoCE the GIDs are the IP addresses. Elsewhere a GID holds the hardware address of the
-/// interface whose IP addresses lead to the port.
-fn addresses(port: &PortInfo, interfaces: &[Interface]) -> Vec<IpAddr> {
-    let gids = port.gids.iter().map(|entry| entry.gid);
-    let mut addresses: Vec<_> = if port.transport == Transport::Roce {
-        gids.filter(|gid| !gid.is_link_local()).map(Gid::ip).collect()
-    } else {
-        (interfaces.iter())
-            .filter(|interface| {
-                let address = hardware_address(&interface.name);
-                gids.clone().any(|gid| names_hardware(gid, &address))
-            })
-            .map(Interface::ip)
-            .filter(|ip| !ip.is_loopback() && !Gid::from(*ip).is_link_local())
-            .collect()
-    };
-    addresses.sort();
-    addresses.dedup();
-    addresses
-}
-
-fn hardware_address(interface: &str) -> Vec<u8> {
-    // An address with a label is listed as `eth0:label`.
-    let interface = interface.split(':').next().unwrap_or(interface);
-    let text = std::fs::read_to_string(format!("/sys/class/net/{interface}/address"));
-    (text.unwrap_or_default().trim().split(':'))
-        .filter_map(|byte| u8::from_str_radix(byte, 16).ok())
-        .collect()
-}
-
-/// An iWARP GID starts with an Ethernet address; an IPoIB address ends with the GID.
-fn names_hardware(gid: Gid, address: &[u8]) -> bool {
-    match address.len() {
-        6 => gid.0.starts_with(address),
-        20 => address.ends_with(&gid.0),
-        _ => false,
-    }
 }

@@ -1,4 +1,4 @@
-//! The constants of both headers.
+//! The constants of the headers.
 
 use std::ffi::{c_int, c_uint};
 
@@ -41,6 +41,9 @@ constants! {
         IBV_QPS_RTR = 2,
         IBV_QPS_RTS = 3,
         IBV_QPS_ERR = 6,
+        IBV_QP_INIT_ATTR_PD = 1 << 0,
+        MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS = 1 << 0,
+        MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE = 1 << 3,
     }
 
     c_int {
@@ -90,6 +93,7 @@ constants! {
         IBV_EVENT_DEVICE_FATAL = 8,
         IBV_EVENT_PORT_ACTIVE = 9,
         IBV_EVENT_PORT_ERR = 10,
+        IBV_EVENT_PKEY_CHANGE = 12,
         IBV_EVENT_GID_CHANGE = 18,
     }
 

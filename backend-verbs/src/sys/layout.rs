@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use verbatim_rdma::backend::work::Status;
 
-use super::{cm, constants, verbs};
+use super::{cm, constants, mlx5, verbs};
 
 pub(super) struct Structure {
     pub name: &'static str,
@@ -34,6 +34,7 @@ const PRELUDE: &str = "
 #define _compat_ibv_port_attr ibv_port_attr
 #include <stddef.h>
 #include <infiniband/verbs.h>
+#include <infiniband/mlx5dv.h>
 #include <rdma/rdma_cma.h>
 ";
 
@@ -82,6 +83,7 @@ fn c_type(rust: &str) -> String {
     }
     match rust {
         "" | "c_void" => "void".into(),
+        "bool" => "_Bool".into(),
         "c_int" => "int".into(),
         "c_uint" => "unsigned".into(),
         "isize" => "ssize_t".into(),
@@ -127,8 +129,8 @@ fn compile(claims: &[String]) -> Result<(), String> {
 #[test]
 #[ignore = "needs a C compiler and rdma-core's headers"]
 fn every_size_offset_constant_and_signature_matches_the_headers() {
-    let structures = verbs::STRUCTURES.iter().chain(cm::STRUCTURES);
-    let functions = verbs::FUNCTIONS.iter().chain(cm::FUNCTIONS);
+    let structures = verbs::STRUCTURES.iter().chain(cm::STRUCTURES).chain(mlx5::STRUCTURES);
+    let functions = verbs::FUNCTIONS.iter().chain(cm::FUNCTIONS).chain(mlx5::FUNCTIONS);
     let statuses = STATUSES.iter().map(|(name, status)| (*name, status.0.into()));
     let constants = constants::CONSTANTS.iter().copied().chain(statuses);
     let claims: Vec<_> = (structures.flat_map(structure_claims))
@@ -166,4 +168,5 @@ fn a_wrong_offset_or_signature_is_caught() {
 #[ignore = "needs rdma-core's libraries"]
 fn the_installed_libraries_export_every_function() {
     super::Api::get().unwrap();
+    super::Mlx5Functions::load().unwrap();
 }

@@ -15,6 +15,7 @@ mod inline;
 #[cfg(test)]
 mod layout;
 mod library;
+mod mlx5;
 mod verbs;
 
-pub(crate) use self::{cm::*, constants::*, inline::*, library::*, verbs::*};
+pub(crate) use self::{cm::*, constants::*, inline::*, library::*, mlx5::*, verbs::*};

@@ -20,6 +20,7 @@ structures! {
         _node_type: c_int,
         transport_type: c_int,
         name: [c_char; 64],
+        dev_name: [c_char; 64],
     }
 
     prefix ibv_context {
@@ -264,7 +265,6 @@ functions! {
         fn ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
         fn _ibv_query_gid_ex(*mut ibv_context, u32, u32, *mut ibv_gid_entry, u32, usize) -> c_int;
         fn _ibv_query_gid_table(*mut ibv_context, *mut ibv_gid_entry, usize, u32, usize) -> isize;
-        fn ibv_query_pkey(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
         fn ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
         fn ibv_ack_async_event(*mut ibv_async_event);
         fn ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;

@@ -109,6 +109,20 @@ impl Workers {
     }
 }
 
+/// A thread starts with its parent's mask. With every signal blocked it takes none that the program
+/// waits for elsewhere, and none interrupts its call.
+fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
+    // SAFETY: zeros are a valid set, and each call only reads and writes the two sets.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let result = spawn();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        result
+    }
+}
+
 impl Shared {
     /// Sees to it that a thread comes to the queue, if one can. Says whether it must be woken.
     fn fetch_thread(self: &Arc<Self>, state: &mut State) -> io::Result<bool> {
@@ -117,9 +131,8 @@ impl Shared {
         }
         if state.idle == 0 {
             let shared = Arc::clone(self);
-            std::thread::Builder::new()
-                .name("verbatim-verbs".into())
-                .spawn(move || shared.work())?;
+            let thread = std::thread::Builder::new().name("verbatim-verbs".into());
+            without_signals(|| thread.spawn(move || shared.work()))?;
             state.threads += 1;
         }
         state.fetched = true;

@@ -83,3 +83,18 @@ fn a_burst_of_calls_that_all_block_gets_a_thread_for_each() {
         assert_eq!((0..8).map(|_| next(&mailbox).0).sum::<u64>(), 28, "round {round}");
     }
 }
+
+#[test]
+fn a_worker_blocks_signals_and_its_starter_goes_on_taking_them() {
+    fn blocks_sigterm() -> bool {
+        // SAFETY: zeros are a valid set, and without a new mask the call only writes the old one.
+        unsafe {
+            let mut mask = std::mem::zeroed();
+            libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut mask);
+            libc::sigismember(&mask, libc::SIGTERM) == 1
+        }
+    }
+    let (workers, (tell, told)) = (Workers::new(1, Arc::default()), mpsc::channel());
+    workers.run(job(0, None, move || tell.send(blocks_sigterm()).unwrap()));
+    assert!(told.recv().unwrap() && !blocks_sigterm());
+}

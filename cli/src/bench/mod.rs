@@ -147,6 +147,10 @@ impl Bench {
 impl Client for &Bench {
     type Report = Report;
 
+    fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
     fn run<B: Backend>(self, mut endpoint: EventLoop<B>, route: Route) -> Result<Report> {
         endpoint.hurry(self.busy);
         let measured = match self.test {

@@ -35,6 +35,16 @@ impl Failure {
         Self { remedy: Some(remedy), ..self }
     }
 
+    /// Both causes, with the later one's remedy if that is the `better`.
+    pub fn and(self, later: Self, better: bool) -> Self {
+        let remedy = if better { later.remedy } else { self.remedy };
+        Self { cause: format!("{}; {}", self.cause, later.cause), remedy }
+    }
+
+    pub fn into_parts(self) -> (String, Option<String>) {
+        (self.cause, self.remedy)
+    }
+
     pub fn interrupted() -> Self {
         Self::new("interrupted by a signal", "let it run to its end, or lower --count")
     }

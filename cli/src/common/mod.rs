@@ -9,11 +9,12 @@ mod output;
 mod payload;
 mod record;
 mod request;
+pub mod scout;
 mod stop;
 mod timings;
 mod venue;
 
-pub use address::Address;
+pub use address::{Address, resolve};
 pub use arguments::{Setup, seconds};
 pub use backend::BackendKind;
 pub use event_loop::EventLoop;

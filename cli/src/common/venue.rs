@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::mpsc;
+use std::time::Duration;
 use std::{fmt, panic, thread};
 
 use serde::Serialize;
@@ -9,12 +10,17 @@ use verbatim_mock::Profile;
 use verbatim_rdma::backend::{AnyBackend, Backend};
 use verbatim_rdma::{Cause, RejectReason, Target};
 
-use super::{Address, BackendKind, Context, EventLoop, Failure, Result, Setup, Stop, Text};
+use super::{
+    Address, BackendKind, Context, EventLoop, Failure, Result, Setup, Stop, Text, resolve, scout,
+};
 use crate::serve::Server;
 
 /// A client of `verbatim serve`, on any backend.
 pub trait Client {
     type Report;
+
+    /// How long its connect may take.
+    fn timeout(&self) -> Duration;
 
     fn run<B: Backend>(self, endpoint: EventLoop<B>, route: Route) -> Result<Self::Report>;
 }
@@ -33,10 +39,26 @@ impl Route {
         verbatim_rdma::Setup::from(self.setup).target(self.address)
     }
 
+    pub fn to(self, address: SocketAddr) -> Self {
+        Self { address, ..self }
+    }
+
+    pub fn to_any(self, addresses: &[SocketAddr]) -> Target {
+        verbatim_rdma::Setup::from(self.setup).any(addresses.iter().copied())
+    }
+
     /// Explains why a connect ended, with the server's own reason if it gave one.
     pub fn failure(self, cause: Cause) -> Failure {
         let doing = format!("connecting to {}", self.address);
         match &cause {
+            Cause::Rejected { reason: RejectReason::NoListener, .. }
+                if self.address.ip().is_unspecified() =>
+            {
+                Failure::new(
+                    format_args!("{doing}, which means this host: {cause}"),
+                    "dial an address of the server's own: `verbatim doctor` there lists them",
+                )
+            }
             Cause::Rejected { reason: RejectReason::NoListener, .. } => Failure::new(
                 format_args!("{doing}: {cause}"),
                 "start `verbatim serve` there, with the same port, --backend and --setup",
@@ -75,7 +97,14 @@ pub fn visit<C: Client>(
     client: C,
 ) -> Result<C::Report> {
     let Some(address) = address else { return visit_mock(setup, client) };
-    let route = Route { backend: backend.name(), address: address.resolve()?, setup };
+    let addresses = resolve(address)?;
+    let mut route = Route { backend: backend.name(), address: addresses[0], setup };
+    if addresses.len() > 1 {
+        let mut endpoint = EventLoop::new(backend.open()?, &Stop::on_signal()?)?;
+        let found = scout::find(&mut endpoint, route, &addresses, client.timeout());
+        endpoint.finish(|_, _| {});
+        route = found?;
+    }
     client.run(EventLoop::new(backend.open()?, &Stop::on_signal()?)?, route)
 }
 
@@ -85,7 +114,7 @@ fn visit_mock<C: Client>(setup: Setup, client: C) -> Result<C::Report> {
     let (stop, (announce, announced)) = (Stop::default(), mpsc::channel());
     let serving = EventLoop::new(AnyBackend::new(there.backend()), &stop)?;
     let serve = move || {
-        Server::new(serving).run(there.address(7471), setup, |address| {
+        Server::new(serving).run(&[there.address(7471)], setup, |address| {
             let _ = announce.send(address);
             Ok(())
         })

@@ -1,10 +1,11 @@
 //! What is wrong with a host, as a pure function of its facts. Root causes come first.
 
 use serde::Serialize;
-use verbatim_rdma::device::{DeviceInfo, PortInfo, Transport};
-use verbatim_verbs::OpenError;
+use verbatim_rdma::device::{DeviceInfo, Gid, PortInfo, Transport};
+use verbatim_rdma::failure::Obstacle;
+use verbatim_verbs::{KernelDevice, OpenError};
 
-use super::facts::{Access, Facts, Node};
+use super::facts::Facts;
 
 /// Below this, a few connections with large buffers already run into the limit.
 const AMPLE_LOCKED_MEMORY: u64 = 256 << 20;
@@ -29,32 +30,40 @@ pub struct Finding {
 type Complaint = (String, String);
 
 pub fn diagnose(facts: &Facts) -> Vec<Finding> {
+    let in_sight = |device: &&DeviceInfo| {
+        facts.kernel.devices.iter().all(|it| it.name != device.name || it.obstacle.is_none())
+    };
     let ports = || {
-        let devices = facts.usable_devices().iter();
-        devices.flat_map(|device| device.ports.iter().map(move |port| check_port(device, port)))
+        let devices = facts.usable_devices().iter().filter(in_sight);
+        devices.flat_map(|device| device.ports.iter().map(move |port| (device, port)))
     };
     // Trouble with one device or port is fatal only if no other works.
-    let local = if ports().any(|it| it.is_none()) { Severity::Warning } else { Severity::Fault };
+    let works = ports().any(|(device, port)| check_port(device, port).is_none());
+    let local = if works { Severity::Warning } else { Severity::Fault };
     let mut findings = Vec::new();
     let mut note = |severity, complaint: Option<Complaint>| {
         findings.extend(complaint.map(|(problem, remedy)| Finding { severity, problem, remedy }));
     };
 
-    let has_library = !matches!(facts.devices, Err(OpenError::NoLibrary { .. }));
     if let Err(error @ OpenError::NoLibrary { .. }) = &facts.devices {
         note(Severity::Fault, Some((error.to_string(), error.remedy().into())));
     }
-    if facts.kernel_devices.is_empty() && facts.usable_devices().is_empty() {
+    if facts.kernel.devices.is_empty() && facts.usable_devices().is_empty() {
         note(Severity::Fault, Some(no_device(facts)));
     } else {
-        for name in &facts.kernel_devices {
-            note(local, check_device(facts, name, has_library));
+        for device in &facts.kernel.devices {
+            note(local, check_device(facts, device));
         }
-        let manager = facts.nodes.iter().find(|node| node.device.is_none());
-        note(Severity::Fault, manager.and_then(|node| check_node(node, "rdma_ucm")));
+        note(Severity::Fault, facts.kernel.manager.map(|it| (it.to_string(), it.remedy().into())));
     }
-    ports().for_each(|complaint| note(local, complaint));
+    for (device, port) in ports() {
+        note(local, check_port(device, port));
+        note(Severity::Warning, check_scope(device, port));
+    }
     note(Severity::Warning, facts.locked_memory_limit.and_then(check_locked_memory));
+    let limited = "this control group limits the number of RDMA objects";
+    let remedy = Obstacle::ControlGroup.remedy();
+    note(Severity::Warning, facts.kernel.limited.then(|| (limited.into(), remedy.into())));
     findings
 }
 
@@ -74,43 +83,40 @@ fn no_device(facts: &Facts) -> Complaint {
 }
 
 /// Why a device that the kernel has cannot be used, if so.
-fn check_device(facts: &Facts, name: &str, has_library: bool) -> Option<Complaint> {
-    if facts.usable_devices().iter().any(|device| device.name == name) {
-        return None;
-    }
-    let Some(node) = facts.nodes.iter().find(|node| node.device.as_deref() == Some(name)) else {
-        let problem = format!("the kernel does not offer {name} to programs");
-        return Some((problem, "run `modprobe ib_uverbs` as root".into()));
-    };
-    check_node(node, "ib_uverbs").or_else(|| match &facts.devices {
-        Err(OpenError::Failed(failure)) => {
-            Some((format!("{name} cannot be opened: {failure}"), failure.remedy().into()))
+fn check_device(facts: &Facts, device: &KernelDevice) -> Option<Complaint> {
+    let name = &device.name;
+    let obstacle = match (&facts.devices, device.obstacle) {
+        (Ok(open), obstacle) if open.iter().any(|it| it.name == *name) => obstacle?,
+        (Err(OpenError::NoLibrary { .. }), obstacle) => obstacle?,
+        (Err(OpenError::Failed(failure)), None) => {
+            return Some((format!("{name}: {failure}"), failure.remedy().into()));
         }
-        _ => has_library.then(|| {
-            let remedy = "install its provider (on Debian: ibverbs-providers)";
-            (format!("the kernel has {name}, but libibverbs cannot use it"), remedy.into())
-        }),
-    })
+        _ => device.why_shut(),
+    };
+    Some((format!("{name}: {obstacle}"), obstacle.remedy().into()))
 }
 
-fn check_node(Node { path, access, .. }: &Node, module: &str) -> Option<Complaint> {
-    let load =
-        || format!("run `modprobe {module}` as root; in a container, pass /dev/infiniband in");
-    match access {
-        Access::Usable => None,
-        Access::Missing => Some((format!("{path} is missing"), load())),
-        Access::Dead => Some((format!("{path} cannot be opened"), load())),
-        Access::Denied => Some((
-            format!("this user may not read and write {path}"),
-            format!("run `chmod a+rw {path}` as root, or install rdma-core for its udev rules"),
-        )),
-    }
+fn interface_of(port: &PortInfo) -> &str {
+    port.gids.iter().find_map(|entry| entry.interface.as_deref()).unwrap_or("INTERFACE")
+}
+
+/// A port lists a link-local address only if it has no other.
+fn check_scope(device: &DeviceInfo, port: &PortInfo) -> Option<Complaint> {
+    let address =
+        port.addresses.iter().find(|ip| port.active && Gid::from(**ip).is_link_local())?;
+    let (name, number, interface) = (&device.name, port.number, interface_of(port));
+    Some((
+        format!("{name}/{number} has only a link-local address, which needs a scope"),
+        format!(
+            "write it as [{address}%{interface}]:PORT, where a peer names its own interface; or \
+             run `ip address add ADDRESS/PREFIX dev {interface}`"
+        ),
+    ))
 }
 
 fn check_port(device: &DeviceInfo, port: &PortInfo) -> Option<Complaint> {
     let name = format!("{}/{}", device.name, port.number);
-    let interface = port.gids.iter().find_map(|entry| entry.interface.as_deref());
-    let interface = interface.unwrap_or("INTERFACE");
+    let interface = interface_of(port);
     let (problem, remedy) = match (port.transport, port.active, port.addresses.is_empty()) {
         (Transport::Unsupported, ..) => (
             "has no reliable connected queue pairs",

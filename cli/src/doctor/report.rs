@@ -5,11 +5,13 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 use verbatim_rdma::device::{DeviceInfo, GidEntry, GidKind, PortInfo, Transport};
+use verbatim_rdma::failure::{self, Obstacle};
 use verbatim_rdma::path::{self, PathPolicy};
 use verbatim_verbs::OpenError;
 
 use super::diagnosis::{Finding, Severity, diagnose};
-use super::facts::{Facts, Node};
+use super::facts::Facts;
+use crate::common::Route;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -18,7 +20,31 @@ pub struct Report {
     locked_memory_limit: Option<u64>,
     devices: Vec<Device>,
     chosen: Chosen,
+    /// The server that was asked for, if every size of packet gets there and back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reached: Option<Route>,
     pub findings: Vec<Finding>,
+}
+
+/// A file in `/dev/infiniband` that should exist.
+#[derive(Debug, Serialize)]
+struct Node {
+    path: String,
+    /// `None` for rdma_cm's own.
+    device: Option<String>,
+    access: &'static str,
+}
+
+impl Node {
+    fn new(node: failure::Node, device: Option<String>, obstacle: Option<Obstacle>) -> Self {
+        let access = match obstacle {
+            Some(Obstacle::MissingNode(_)) => "missing",
+            Some(Obstacle::DeniedNode(_) | Obstacle::BarredNode(_)) => "denied",
+            Some(Obstacle::DeadNode(_)) => "dead",
+            _ => "usable",
+        };
+        Self { path: node.to_string(), device, access }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -71,12 +97,16 @@ struct LocalEnd {
 impl Report {
     pub fn new(facts: &Facts) -> Self {
         let devices = facts.usable_devices();
+        let nodes = (facts.kernel.devices.iter())
+            .filter_map(|it| Some(Node::new(it.node?, Some(it.name.clone()), it.obstacle)))
+            .chain([Node::new(failure::Node::CM, None, facts.kernel.manager)]);
         Self {
             libraries: !matches!(facts.devices, Err(OpenError::NoLibrary { .. })),
-            nodes: facts.nodes.clone(),
+            nodes: nodes.collect(),
             locked_memory_limit: facts.locked_memory_limit,
             devices: devices.iter().map(Device::new).collect(),
             chosen: Chosen::new(devices),
+            reached: None,
             findings: diagnose(facts),
         }
     }
@@ -154,7 +184,7 @@ impl fmt::Display for Report {
         let loaded = if self.libraries { "loaded" } else { "not both loaded" };
         row(f, "libraries", format_args!("libibverbs and librdmacm: {loaded}"))?;
         for Node { path, access, .. } in &self.nodes {
-            row(f, "node", format_args!("{path}: {}", format!("{access:?}").to_lowercase()))?;
+            row(f, "node", format_args!("{path}: {access}"))?;
         }
         let limit = self.locked_memory_limit.map(|bytes| format!("{} KiB", bytes >> 10));
         row(f, "locked memory", limit.as_deref().unwrap_or("unlimited"))?;
@@ -170,6 +200,9 @@ impl fmt::Display for Report {
                 row(f, "--setup tcp", format_args!("{device}/{port}, GID {gid_index}, MTU {mtu}"))?;
             }
             None => row(f, "--setup tcp", "no port: it needs an active InfiniBand or RoCE one")?,
+        }
+        if let Some(route) = self.reached {
+            row(f, "server", format_args!("{route}: packets of every size pass"))?;
         }
 
         for Finding { severity, problem, remedy } in &self.findings {

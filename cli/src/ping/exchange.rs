@@ -7,10 +7,12 @@ use verbatim_rdma::{Config, Connection, Endpoint, Event};
 use super::report::{Report, Timeline};
 use super::{Ping, pattern};
 use crate::common::{
-    Context, EventLoop, Failure, Request, Result, Route, Service, Timings, payload_for,
+    Context, EventLoop, Failure, Request, Result, Route, Service, Timings, payload_for, scout,
 };
 
 const ECHO_TIMER: u64 = 0;
+/// With its header, this fits the smallest MTU.
+const SURELY_SMALL: u32 = 128;
 
 pub struct Exchange<'a, B: Backend> {
     ping: &'a Ping,
@@ -48,6 +50,7 @@ impl<'a, B: Backend> Exchange<'a, B> {
         for round in 1..=self.ping.count {
             payloads = self
                 .echo(payloads, round)
+                .map_err(|failure| self.look_into(failure, route, round))
                 .context(format_args!("echo {round} from {}", route.address))?;
         }
         // Every echo is back, so nothing rests on how the close ends.
@@ -55,6 +58,15 @@ impl<'a, B: Backend> Exchange<'a, B> {
             while !matches!(self.next()?, Event::Ended { .. }) {}
         }
         Ok(port)
+    }
+
+    /// If not one message has come back, their size may be why.
+    fn look_into(&mut self, failure: Failure, route: Route, round: u64) -> Failure {
+        if round > 1 || self.ping.size <= SURELY_SMALL {
+            return failure;
+        }
+        let found = scout::gauge(&mut self.endpoint, route, self.ping.timeout);
+        found.ok().flatten().unwrap_or(failure)
     }
 
     fn next(&mut self) -> Result<Event> {

@@ -53,6 +53,10 @@ impl Ping {
 impl Client for &Ping {
     type Report = Report;
 
+    fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
     fn run<B: Backend>(self, mut endpoint: EventLoop<B>, route: Route) -> Result<Report> {
         let _recording = self.record.start(&mut endpoint, "ping")?;
         Exchange::run(self, endpoint, route)

@@ -10,7 +10,9 @@ use std::net::SocketAddr;
 use serde::Serialize;
 
 pub use self::server::Server;
-use crate::common::{Address, BackendKind, EventLoop, Output, Record, Result, Setup, Stop};
+use crate::common::{
+    Address, BackendKind, EventLoop, Output, Record, Result, Setup, Stop, resolve,
+};
 
 /// Serve ping and bench for any number of clients, until SIGINT or SIGTERM
 #[derive(Debug, clap::Args)]
@@ -35,13 +37,13 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self, output: Output) -> Result {
-        let address = self.address.resolve()?;
+        let addresses = resolve(&self.address)?;
         let mut endpoint = EventLoop::new(self.backend.open()?, &Stop::on_signal()?)?;
         let _recording = self.record.start(&mut endpoint, "serve")?;
         endpoint.hurry(self.busy);
         let server = Server::new(endpoint);
         let announce = |listening| output.print(&Listening { listening, setup: self.setup });
-        output.print(&server.run(address, self.setup, announce)?)
+        output.print(&server.run(&addresses, self.setup, announce)?)
     }
 }
 

@@ -11,7 +11,7 @@ use verbatim_rdma::{Config, Connection, Endpoint, Error, Event, Incoming, Listen
 
 use super::bench::{IDLE, Idle, Memory, Responder, Tagged};
 use super::echo::Echo;
-use crate::common::{Context, EventLoop, Request, Result, Service, Setup};
+use crate::common::{Context, EventLoop, Failure, Request, Result, Service, Setup};
 
 /// What the server does for one client.
 pub trait Session<B: Backend> {
@@ -46,28 +46,38 @@ impl<B: Backend> Server<B> {
         Self { endpoint, sessions: Vec::new(), totals: Totals::default() }
     }
 
-    /// Serves until it is stopped or its listener fails. `announce` gets the bound address.
+    /// Serves at the first of `addresses` that can be bound, until it is stopped or its listener
+    /// fails. `announce` gets the bound address.
     pub fn run(
         mut self,
-        address: SocketAddr,
+        addresses: &[SocketAddr],
         setup: Setup,
         announce: impl Fn(SocketAddr) -> Result,
     ) -> Result<Totals> {
-        let result = self.serve(address, setup, announce);
+        let result = self.serve(addresses, setup, announce);
         self.endpoint.finish(|_, _| {});
         result.map(|()| self.totals)
     }
 
     fn serve(
         &mut self,
-        address: SocketAddr,
+        addresses: &[SocketAddr],
         setup: Setup,
         announce: impl Fn(SocketAddr) -> Result,
     ) -> Result {
-        self.endpoint.listen(address, ListenConfig::new().setup(setup.into()))?;
+        let (config, mut bound) = (ListenConfig::new().setup(setup.into()), false);
+        let [address, others @ ..] = addresses else { return Ok(()) };
+        self.endpoint.listen(*address, config)?;
         while let Some(event) = self.endpoint.next()? {
             match event {
-                Event::Listening { address, .. } => announce(address)?,
+                Event::Listening { address, .. } => {
+                    bound = true;
+                    announce(address)?;
+                }
+                Event::ListenerClosed { cause, .. } if !bound && !others.is_empty() => {
+                    let first = Failure::from(cause).during(format_args!("listening on {address}"));
+                    return self.serve(others, setup, announce).map_err(|it| first.and(it, true));
+                }
                 Event::ListenerClosed { cause, .. } => {
                     return Err(cause).context(format_args!("listening on {address}"));
                 }

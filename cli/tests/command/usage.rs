@@ -18,7 +18,7 @@ fn wrong_usage_has_status_2_and_says_what_is_wrong() {
         ("ping --timeout NaN", "seconds"),
         ("ping --timeout 1e99", "seconds"),
         ("ping --setup udp", "cm, tcp"),
-        ("doctor now", "unexpected argument"),
+        ("doctor now", "port is missing"),
     ] {
         let ran = run(verbatim(arguments));
         assert!(ran.status == Some(2) && ran.stdout.is_empty(), "{arguments}: {ran:#?}");

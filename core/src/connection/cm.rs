@@ -1,5 +1,6 @@
 //! Setting up through rdma_cm, with a queue pair that the id does not own.
 
+use core::net::IpAddr;
 use core::time::Duration;
 
 use super::step::Move;
@@ -8,7 +9,11 @@ use crate::action::{Action, CmId, Parameters, Transition};
 use crate::device::DeviceInfo;
 use crate::failure::Errno;
 use crate::notice::{CmEvent, Greeting};
-use crate::{Cause, RejectReason, path};
+use crate::{Cause, RejectReason, address};
+
+const fn means_this_host(address: IpAddr) -> bool {
+    address.is_loopback() || address.is_unspecified()
+}
 
 impl Connection {
     pub(super) fn begin_cm(&mut self, step: Step) -> Option<Move> {
@@ -17,13 +22,11 @@ impl Connection {
         let modify = |transition| Action::ModifyQueuePair { attempt, transition };
         let timeout = self.deadline?.since(self.now).max(Duration::from_millis(1));
         Some(Move::Act(match step {
-            Step::CheckLoopback if self.info.peer?.ip().to_canonical().is_loopback() => {
-                Action::QueryDevices
-            }
+            Step::CheckLoopback if means_this_host(self.info.peer?.ip()) => Action::QueryDevices,
             Step::CreateId => Action::CreateId { id: CmId::Attempt(attempt) },
             Step::Adopt => Action::AdoptRequest { attempt, request: self.info.request? },
             Step::ResolveAddress => {
-                let (source, destination) = (config.source, self.info.peer?);
+                let (source, destination) = (self.source, self.info.peer?);
                 Action::ResolveAddress { attempt, source, destination, timeout }
             }
             Step::AwaitAddress => return Some(Move::wait_for(self.info.attachment.is_some())),
@@ -68,8 +71,18 @@ impl Connection {
         }
     }
 
-    pub(super) fn check_loopback(&self, devices: &[DeviceInfo]) -> Result<(), Cause> {
-        self.info.peer.map_or(Ok(()), |peer| path::check_loopback(devices, peer.ip()))
+    /// To TCP the wildcard address means this host, but rdma_cm needs one of a port's own.
+    pub(super) fn aim_at_this_host(&mut self, devices: &[DeviceInfo]) -> Result<(), Cause> {
+        let Some(peer) = &mut self.info.peer else { return Ok(()) };
+        if peer.ip().is_loopback() {
+            return address::check_loopback(devices, peer.ip());
+        }
+        let source = self.source.map(|it| it.ip()).filter(|ip| !ip.is_unspecified());
+        if let Some(own) = source.or_else(|| address::own(devices, peer.ip())) {
+            peer.set_ip(own);
+        }
+        (self.source, *peer) = address::ends(self.source, *peer)?;
+        Ok(())
     }
 
     /// Notes what an event says. Good news that is out of turn, or unknown, changes nothing.
@@ -121,6 +134,7 @@ impl Connection {
             CmEvent::Unreachable { status } => {
                 return Err(Cause::Unreachable { errno: errno(status) });
             }
+            CmEvent::Obstructed { failure } => return Err(Cause::Call(*failure)),
             CmEvent::DeviceRemoval => return Err(Cause::DeviceLost),
             _ => {}
         }
@@ -130,7 +144,8 @@ impl Connection {
     fn take_answer(&mut self, greeting: &Greeting) {
         self.facts.answered = true;
         self.info.peer_data.clone_from(&greeting.data);
-        self.info.reads = self.info.reads.min(greeting.reads);
+        let limits = self.info.attachment.unwrap_or_default().limits;
+        self.info.reads = self.info.reads.min(limits.allowed_by(greeting.reads));
     }
 
     pub(super) fn has_begun(&self, step: Step) -> bool {

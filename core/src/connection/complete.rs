@@ -88,6 +88,7 @@ impl Connection {
                 self.update_flow();
             }
             Ok(_) => {}
+            Err(WorkError::Failed(Status::ADDRESS_LOST)) => return Err(Cause::AddressLost),
             Err(WorkError::Failed(status)) => return Err(Cause::WorkFailed { opcode, status }),
             Err(_) if !self.info.is_iwarp() => return Err(Cause::Flushed),
             Err(_) if self.state == State::Connecting => self.facts.flushed_early = true,

@@ -9,7 +9,7 @@ use crate::action::Capacity;
 use crate::device::{Attachment, Mtu, ReadDepths, Transport};
 use crate::handshake::Descriptor;
 use crate::id::{CompletionQueueId, DomainId, RequestId};
-use crate::{Config, PrivateDataLimits, Refusal, Request};
+use crate::{Config, ConfigError, PrivateDataLimits, Refusal, Request, Setup};
 
 /// Where a connection stands. It only ever moves down this list, until a new attempt starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,6 +59,12 @@ pub enum Target {
     Offer,
     /// The peer that offered this descriptor. The user will carry this side's back.
     Answer(Box<Descriptor>),
+    /// A listener at one of these addresses, such as those of a name.
+    ///
+    /// Each gets an attempt in turn, and an equal share of what is left of the one deadline. All
+    /// but the last end with `retrying` set. A [`Connection`](crate::Connection) that runs without
+    /// an engine tries the first.
+    Any(Setup, Vec<SocketAddr>),
 }
 
 /// Through rdma_cm.
@@ -72,8 +78,13 @@ impl Target {
     /// Checks all that can be checked before a device is known.
     pub(crate) fn validate(&self, config: &Config) -> Result<(), Refusal> {
         let limit = match self {
-            Self::Cm(_) => PrivateDataLimits::of(Transport::Iwarp).connect,
-            Self::Carrier(_) => PrivateDataLimits::PORTABLE.connect,
+            Self::Any(_, addresses) if addresses.is_empty() => {
+                return Err(ConfigError::NoAddress.into());
+            }
+            Self::Cm(_) | Self::Any(Setup::Cm, _) => {
+                PrivateDataLimits::of(Transport::Iwarp).connect
+            }
+            Self::Carrier(_) | Self::Any(Setup::Carrier, _) => PrivateDataLimits::PORTABLE.connect,
             Self::Request(request) => {
                 PrivateDataLimits::of(request.arrival().attachment.transport).accept
             }
@@ -93,7 +104,7 @@ pub struct Info {
     pub role: Role,
     /// The local port.
     pub attachment: Option<Attachment>,
-    /// The local address, unless the user carries the descriptors or this side dialled the carrier.
+    /// The local address, unless the user carries the descriptors.
     pub local: Option<SocketAddr>,
     /// The peer's address, unless the user carries the descriptors.
     pub peer: Option<SocketAddr>,

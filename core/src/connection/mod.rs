@@ -36,6 +36,7 @@ mod teardown;
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
+use core::net::SocketAddr;
 
 pub use info::{Handled, Info, Role, State, Target};
 pub use ledger::{Resource, Resources};
@@ -50,6 +51,7 @@ use self::step::{Ladder, Move};
 use crate::action::{Action, Outcome};
 use crate::id::{AttemptId, ConnectionId, Owner, Ticket};
 use crate::notice::Notice;
+use crate::path::Rail;
 use crate::time::{Instant, Wake, WakeReason};
 use crate::{Cause, Config, ConfigError, Event, Outbox, PrivateDataLimits, Refusal};
 
@@ -65,6 +67,8 @@ pub struct Connection {
     state: State,
     now: Instant,
     config: Config,
+    /// The config's source address, as the kernel takes it.
+    source: Option<SocketAddr>,
     ladder: Ladder,
     rung: usize,
     /// The step whose action is under way.
@@ -77,6 +81,8 @@ pub struct Connection {
     info: Info,
     ledger: Ledger,
     exchange: Option<Box<Exchange>>,
+    /// The pairs of ports on which earlier attempts got nothing through.
+    failed_rails: Vec<Rail>,
     queues: Queues,
     grants: Grants,
 }
@@ -101,6 +107,8 @@ struct Facts {
     flushed_early: bool,
     /// The peer has been told of the end, or cannot be.
     said_goodbye: bool,
+    /// Out of band, set-up failed because no packet passed between the two ports.
+    path_failed: bool,
     moved_to_error: bool,
     /// It is no use waiting for completions.
     no_more_completions: bool,
@@ -121,6 +129,7 @@ impl Connection {
             state: State::Init,
             now,
             config,
+            source: None,
             ladder: Ladder::CmConnector,
             rung: 0,
             pending: None,
@@ -130,6 +139,7 @@ impl Connection {
             info: Info::default(),
             ledger: Ledger::default(),
             exchange: None,
+            failed_rails: Vec::new(),
             queues: Queues::default(),
             grants: Grants::default(),
         }
@@ -139,9 +149,11 @@ impl Connection {
     pub fn renew(&mut self, attempt: AttemptId) -> Result<(), Refusal> {
         self.require(State::Closed)?;
         let info = core::mem::take(&mut self.info);
+        let failed_rails = core::mem::take(&mut self.failed_rails);
         *self = Self::fresh(self.id, attempt, core::mem::take(&mut self.config), self.now);
         // What the last attempt learnt still helps to explain its end.
         self.info = info;
+        self.failed_rails = failed_rails;
         Ok(())
     }
 
@@ -166,6 +178,13 @@ impl Connection {
         self.state = State::Connecting;
         self.advance(out);
         Ok(())
+    }
+
+    /// Brings the deadline of an attempt that has just started forward.
+    pub(crate) fn hurry(&mut self, deadline: Instant) {
+        if self.state == State::Connecting {
+            self.deadline = self.deadline.min(Some(deadline));
+        }
     }
 
     /// Goes on after [`Event::Setup`], with `data` in place of the config's private data if given.
@@ -366,6 +385,7 @@ impl Connection {
         self.state = State::Ready;
         self.deadline = None;
         self.facts.was_ready = true;
+        self.failed_rails.clear();
         out.events.push_back(Event::Ready { connection: self.id });
         self.open_queues(out);
         if self.facts.flushed_early {

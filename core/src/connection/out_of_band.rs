@@ -4,16 +4,21 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use super::step::{Ladder, Move};
-use super::{Connection, Resource, State, Step};
+use super::{Connection, Info, Resource, State, Step};
 use crate::action::{Action, GlobalRoute, Protection, Route, Transition};
 use crate::carrier::{CarrierAction, CarrierNotice, Line};
 use crate::device::{DeviceInfo, Transport};
+use crate::failure::{Call, Errno};
 use crate::handshake::{Descriptor, HandshakeError, MAX_24_BITS, Message, Reader};
-use crate::path::{self, Path, PathPolicy, PeerPort};
+use crate::path::{self, Choice, Dialled, NoPath, Offer, Path, PathPolicy, PeerPort, Rail};
+use crate::work::Status;
 use crate::{Cause, Event, Outbox, Refusal, RejectReason};
 
 /// Routed RoCE needs more than one, and this is what IP stacks use.
 const HOP_LIMIT: u8 = 64;
+
+/// How many failed pairs of ports a connection remembers.
+const MAX_FAILED_RAILS: usize = 64;
 
 /// What the two sides have told each other so far.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
@@ -24,6 +29,8 @@ pub(super) struct Exchange {
     devices: Vec<DeviceInfo>,
     pub(super) path: Option<Path>,
     peer_port: Option<PeerPort>,
+    /// Why the path may not work, if it is only the best guess.
+    doubt: Option<NoPath>,
     pub(super) peer: Option<Descriptor>,
     reader: Reader,
 }
@@ -76,7 +83,7 @@ impl Connection {
         let action = match step {
             Step::QueryDevices => Action::QueryDevices,
             Step::Dial => {
-                let (source, destination) = (config.source, self.info.peer?);
+                let (source, destination) = (self.source, self.info.peer?);
                 Action::Carrier(CarrierAction::Connect { attempt, source, destination })
             }
             Step::Adopt => {
@@ -188,6 +195,59 @@ impl Connection {
         Ok(())
     }
 
+    /// Chooses both ends of the path from the peer's offers.
+    fn choose(&mut self, offers: &[Offer]) -> Result<(), Cause> {
+        let (policy, Info { local, peer, .. }) = (self.path_policy(), &self.info);
+        let dialled =
+            Dialled { source: local.map(|it| it.ip()), destination: peer.map(|it| it.ip()) };
+        let exchange = self.exchange.get_or_insert_default();
+        let (devices, failed) = (core::mem::take(&mut exchange.devices), &mut self.failed_rails);
+        let Choice { path, peer, doubt } =
+            path::choose_pair(&devices, offers, dialled, &policy, exchange.turn, failed)?;
+        // All have had their chance, so the round starts again.
+        if failed.contains(&Rail::new(&path, &peer)) || failed.len() == MAX_FAILED_RAILS {
+            failed.clear();
+        }
+        (exchange.path, exchange.peer_port, exchange.doubt) = (Some(path), Some(peer), doubt);
+        self.info.attachment = Some(path.attachment);
+        Ok(())
+    }
+
+    /// If `cause` shows that the chosen path carries nothing, remembers that for the next attempt.
+    /// Where the path was a guess, that is the real cause.
+    pub(super) fn blame_path(&mut self, cause: Cause) -> Cause {
+        let silent =
+            |errno| matches!(errno, Errno::ETIMEDOUT | Errno::ENETUNREACH | Errno::EHOSTUNREACH);
+        self.facts.path_failed = self.state == State::Connecting
+            && self.ladder.uses_carrier()
+            && match cause {
+                Cause::Call(failure) => failure.call == Call::ModifyQp && silent(failure.errno),
+                Cause::WorkFailed { status, .. } => {
+                    matches!(status, Status::RETRIES_EXCEEDED | Status::LOCAL_OPERATION)
+                }
+                Cause::TimedOut { step } => matches!(step, Step::ReadyToReceive | Step::AwaitPeer),
+                Cause::Rejected { reason, .. } => reason == RejectReason::BadPath,
+                _ => false,
+            };
+        match self.exchange.as_deref_mut().filter(|_| self.facts.path_failed) {
+            Some(Exchange { path: Some(path), peer_port: Some(peer), doubt, .. }) => {
+                self.failed_rails.push(Rail::new(path, peer));
+                doubt.take().map_or(cause, Cause::NoPath)
+            }
+            _ => cause,
+        }
+    }
+
+    /// What the peer is told when this side gives up.
+    pub(super) const fn last_word(&self) -> Message {
+        match self.ladder {
+            Ladder::CarrierAcceptor if self.facts.path_failed && !self.facts.greeted => {
+                Message::Reject { reason: RejectReason::BadPath, data: Vec::new() }
+            }
+            _ => Message::Abort,
+        }
+    }
+
     fn take_descriptor(&mut self, peer: Descriptor) {
         self.exchange.get_or_insert_default().peer = Some(peer);
         self.facts.answered = true;
@@ -226,18 +286,9 @@ impl Connection {
 
     fn on_message(&mut self, message: Message) -> Result<(), Cause> {
         let unanswered = self.ladder == Ladder::CarrierConnector && !self.facts.answered;
-        match (message, self.info.attachment, self.info.peer) {
-            (Message::Ports(offers), None, Some(address)) if unanswered => {
-                let policy = self.path_policy();
-                let exchange = self.exchange.get_or_insert_default();
-                let devices = core::mem::take(&mut exchange.devices);
-                let (path, port) =
-                    path::choose_pair(&devices, &offers, address.ip(), &policy, exchange.turn)?;
-                (exchange.path, exchange.peer_port) = (Some(path), Some(port));
-                self.info.attachment = Some(path.attachment);
-                Ok(())
-            }
-            (Message::Accept { descriptor, data }, Some(attachment), _)
+        match (message, self.info.attachment) {
+            (Message::Ports(offers), None) if unanswered => self.choose(&offers),
+            (Message::Accept { descriptor, data }, Some(attachment))
                 if unanswered && self.facts.greeted =>
             {
                 descriptor.validate(Some(attachment.transport)).map_err(HandshakeError::from)?;

@@ -8,7 +8,7 @@ use super::{Connection, Info, Resource, Role, State, Step, Target};
 use crate::action::{Action, Capacity, Done, Outcome, Protection};
 use crate::device::{Attachment, Transport};
 use crate::failure::Errno;
-use crate::{Cause, ConfigError, Event, Outbox, PrivateDataLimits, Setting};
+use crate::{Cause, ConfigError, Event, Outbox, PrivateDataLimits, Setting, Setup, address};
 
 impl Connection {
     /// Chooses the ladder, and notes what the target already tells.
@@ -23,6 +23,10 @@ impl Connection {
             Target::Carrier(address) => {
                 info.peer = Some(address);
                 Ladder::CarrierConnector
+            }
+            Target::Any(setup, addresses) => {
+                info.peer = addresses.first().copied();
+                if setup == Setup::Cm { Ladder::CmConnector } else { Ladder::CarrierConnector }
             }
             Target::Offer => Ladder::Offer,
             Target::Answer(descriptor) => {
@@ -42,8 +46,16 @@ impl Connection {
                 if exchange.path.is_some() { Ladder::CarrierAcceptor } else { Ladder::CmAcceptor }
             }
         };
-        self.info = info;
+        self.info = Info { peer: info.peer.map(address::canonical), ..info };
         self.exchange = (!self.ladder.uses_cm()).then(|| Box::new(exchange));
+    }
+
+    /// Puts the two addresses of a dial in the form that the kernel takes.
+    fn settle_addresses(&mut self) -> Result<(), Cause> {
+        if let Some(peer) = &mut self.info.peer {
+            (self.source, *peer) = address::ends(self.config.source, *peer)?;
+        }
+        Ok(())
     }
 
     /// Says what `step` needs. A step that waits is asked again after every input.
@@ -52,6 +64,9 @@ impl Connection {
         // Only a ladder in the wrong order could lack what an earlier step provides.
         let missing = || Cause::BadOutcome { step };
         let attachment = self.info.attachment.ok_or_else(missing);
+        if self.rung == 0 && self.info.role == Role::Connector {
+            self.settle_addresses()?;
+        }
         Ok(match step {
             Step::CheckConfig => self.fit_config(&attachment?).map(|()| Move::Pass)?,
             Step::AllocateDomain => Move::Act(Action::AllocateDomain {
@@ -112,6 +127,10 @@ impl Connection {
 
     fn record_success(&mut self, step: Step, done: Done) -> Result<(), Cause> {
         match (step, done) {
+            (Step::Dial, Done::Bound(local)) => {
+                self.ledger.acquire(Resource::Line);
+                self.info.local = Some(local);
+            }
             (Step::CreateId | Step::Adopt | Step::Dial, _) => {
                 self.ledger.acquire(if self.ladder.uses_cm() {
                     Resource::Id
@@ -134,7 +153,7 @@ impl Connection {
             }
             (Step::Establish, _) => self.facts.established = true,
             (Step::CheckLoopback | Step::QueryDevices, _) if self.state != State::Connecting => {}
-            (Step::CheckLoopback, Done::Devices(devices)) => self.check_loopback(&devices)?,
+            (Step::CheckLoopback, Done::Devices(devices)) => self.aim_at_this_host(&devices)?,
             (Step::QueryDevices, Done::Devices(devices)) => self.survey(devices)?,
             (
                 Step::CheckLoopback
@@ -175,6 +194,7 @@ impl Connection {
             receive_depth: fit(Setting::ReceiveDepth, config.receive_depth, Role::Acceptor)?,
             segments: config.segments.min(limits.segments).max(1),
             inline: config.inline,
+            opaque_receives: config.channel.is_none(),
         };
         let (entries, limit) =
             (capacity.send_depth + capacity.receive_depth, limits.completion_queue_entries);

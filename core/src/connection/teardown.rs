@@ -10,7 +10,6 @@ use super::{Connection, Resource, State, Step};
 use crate::action::{Action, CmId, Outcome, Transition};
 use crate::carrier::{CarrierAction, Line};
 use crate::failure::Errno;
-use crate::handshake::Message;
 use crate::{Cause, Event, Outbox, WorkError};
 
 impl Connection {
@@ -19,6 +18,7 @@ impl Connection {
         if self.state >= State::Closing {
             return;
         }
+        let cause = self.blame_path(cause);
         // A disconnect can overtake the completions of what the peer sent before it.
         let messages_first = self.state == State::Ready && cause == Cause::Disconnected;
         self.state = State::Closing;
@@ -76,7 +76,7 @@ impl Connection {
         // What a leaked object depends on cannot go either.
         let stuck = self.ledger.has_leaked(Resource::QueuePair);
         Move::Act(match step {
-            Step::Abort => self.say(&Message::Abort),
+            Step::Abort => self.say(&self.last_word()),
             Step::CloseLine => {
                 Action::Carrier(CarrierAction::Close { line: Line::Attempt(attempt) })
             }

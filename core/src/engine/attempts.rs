@@ -1,9 +1,11 @@
 //! The life of a handle: opening it, one attempt after another, and letting go.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::net::{IpAddr, Ipv6Addr};
 use core::time::Duration;
 
+use super::tour::Tour;
 use super::{Engine, Timer};
 use crate::channel::Channels;
 use crate::id::{AttemptId, ConnectionId, ListenerId, RequestId};
@@ -28,6 +30,8 @@ pub(super) struct Slot {
     /// How long after the release of this attempt the next one starts.
     delay: Option<Duration>,
     backoff: Backoff,
+    /// How far the attempts have come through a target's several addresses.
+    tour: Option<Box<Tour>>,
     ready_since: Option<Instant>,
     /// The request that still counts as half open at its listener.
     half_open: Option<(ListenerId, RequestId)>,
@@ -108,6 +112,7 @@ impl Engine {
             target: None,
             delay: None,
             backoff: Backoff::default(),
+            tour: None,
             ready_since: None,
             half_open: None,
         };
@@ -130,11 +135,11 @@ impl Engine {
         target.validate(slot.connection.config())?;
         match slot.connection.state() {
             State::Closing if !matches!(target, Target::Request(_)) => {
-                (slot.target, slot.delay) = (Some(target), Some(Duration::ZERO));
+                (slot.target, slot.delay, slot.tour) = (Some(target), Some(Duration::ZERO), None);
                 Ok(())
             }
             State::Init | State::Closed => {
-                slot.backoff = Backoff::default();
+                (slot.backoff, slot.tour) = (Backoff::default(), None);
                 if let Some(channels) = &mut self.channels {
                     channels.restart(slot.connection.id());
                 }
@@ -144,8 +149,20 @@ impl Engine {
         }
     }
 
-    fn launch(&mut self, index: usize, target: Target) -> Result<(), Refusal> {
+    fn launch(&mut self, index: usize, mut target: Target) -> Result<(), Refusal> {
         self.timers.set(Timer::Backoff(index as u32), None);
+        let slot = &mut self.slots[index];
+        // Only these can be dialled again without the user's help.
+        let again = matches!(target, Target::Cm(_) | Target::Carrier(_) | Target::Any(..));
+        slot.target = again.then(|| target.clone());
+        let mut share = None;
+        if let Target::Any(setup, addresses) = &target {
+            let deadline = self.now + slot.connection.config().timeout;
+            let tour = slot.tour.get_or_insert_with(|| Box::new(Tour::new(addresses, deadline)));
+            if let Some((address, until)) = tour.next(self.now) {
+                (target, share) = (setup.target(address), Some(until));
+            }
+        }
         let (random, turn) = match &target {
             Target::Cm(_) => (0, 0),
             Target::Request(request) if request.half().is_none() => (0, 0),
@@ -156,12 +173,14 @@ impl Engine {
         let slot = &mut self.slots[index];
         slot.renew();
         slot.delay = None;
-        // Only these can be dialled again without the user's help.
-        slot.target = matches!(target, Target::Cm(_) | Target::Carrier(_)).then(|| target.clone());
         if let Target::Request(request) = &target {
             slot.half_open = Some((request.listener(), request.id()));
         }
-        self.drive(index, |connection, out| connection.start(target, random, turn, out))
+        self.drive(index, |connection, out| {
+            connection.start(target, random, turn, out)?;
+            share.into_iter().for_each(|until| connection.hurry(until));
+            Ok(())
+        })
     }
 
     fn take_turn(&mut self, peer: IpAddr) -> u64 {
@@ -189,7 +208,7 @@ impl Engine {
     pub(super) fn close(&mut self, index: usize, cause: Cause) {
         let slot = &mut self.slots[index];
         slot.tenure = slot.tenure.max(Tenure::Closed);
-        (slot.target, slot.delay) = (None, None);
+        (slot.target, slot.delay, slot.tour) = (None, None, None);
         self.timers.set(Timer::Backoff(index as u32), None);
         self.drive(index, |connection, out| connection.end(cause, out));
     }
@@ -215,11 +234,18 @@ impl Engine {
     pub(super) fn follow(&mut self, event: &mut Event) {
         match event {
             Event::Ready { connection } => {
-                self.slots[connection.slot()].ready_since = Some(self.now);
+                let slot = &mut self.slots[connection.slot()];
+                (slot.ready_since, slot.tour) = (Some(self.now), None);
                 self.settle_request(connection.slot(), None);
             }
             Event::Ended { connection, cause, retrying } => {
                 let slot = &mut self.slots[connection.slot()];
+                if slot.tour.as_mut().is_some_and(|tour| tour.goes_on(cause, self.now)) {
+                    (slot.delay, *retrying) = (Some(Duration::ZERO), true);
+                    return;
+                }
+                let tour = slot.tour.take();
+                let cause = tour.as_ref().and_then(|tour| tour.hope()).unwrap_or(cause);
                 if let Some(policy) = slot.connection.config().retry
                     && slot.target.is_some()
                     && slot.delay.is_none()

@@ -12,6 +12,7 @@ mod input;
 mod listeners;
 mod routing;
 mod shortcuts;
+mod tour;
 
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};

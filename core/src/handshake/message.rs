@@ -68,6 +68,9 @@ const GID_KINDS: [GidKind; 3] = [GidKind::InfiniBand, GidKind::RoceV1, GidKind::
 const REASONS: [RejectReason; 4] =
     [RejectReason::Refused, RejectReason::Busy, RejectReason::BadPath, RejectReason::GaveUp];
 
+/// Tags what follows the fields of `Ports` and `Connect`. A peer that does not know it skips it.
+const PATHS: u8 = 1;
+
 fn code<T: PartialEq>(list: &[T], value: &T) -> u8 {
     list.iter().position(|known| known == value).unwrap_or(0) as u8
 }
@@ -80,6 +83,15 @@ impl Message {
             Self::Query => 1,
             Self::Ports(offers) => {
                 body.list(offers, Offer::MAX_PORTS, Writer::offer);
+                let offers = &offers[..offers.len().min(Offer::MAX_PORTS)];
+                if offers
+                    .iter()
+                    .any(|it| !it.partition_keys.is_empty() || it.unrouted != [false; 2])
+                {
+                    body.extension(PATHS, |body| {
+                        offers.iter().for_each(|it| body.offer_details(it))
+                    });
+                }
                 2
             }
             Self::Connect { port, descriptor, data } => {
@@ -88,6 +100,9 @@ impl Message {
                 body.gid(&(port.kind, port.gid));
                 body.descriptor(descriptor);
                 body.bytes(data, PrivateDataLimits::PORTABLE.connect);
+                if let Some(key) = port.partition_key {
+                    body.extension(PATHS, |body| body.0.extend(key.to_be_bytes()));
+                }
                 3
             }
             Self::Accept { descriptor, data } => {
@@ -106,20 +121,26 @@ impl Message {
         [&MAGIC[..], &[VERSION, kind], &length, &body.0].concat()
     }
 
-    /// Reads a body. Bytes after the known fields are left for later releases to use.
+    /// Reads a body. Bytes after the known fields and extensions are left for later releases to use.
     pub(super) fn decode(kind: u8, body: &[u8]) -> Result<Self, HandshakeError> {
         let mut body = Fields(body);
         let limits = PrivateDataLimits::PORTABLE;
         Ok(match kind {
             1 => Self::Query,
-            2 => Self::Ports(body.list(Offer::MAX_PORTS, Fields::offer)?),
+            2 => {
+                let mut offers = body.list(Offer::MAX_PORTS, Fields::offer)?;
+                if let Some(mut details) = body.extension(PATHS) {
+                    offers.iter_mut().try_for_each(|offer| details.offer_details(offer))?;
+                }
+                Self::Ports(offers)
+            }
             3 => {
                 let (device, port, (kind, gid)) = (body.name()?, body.byte()?, body.gid()?);
-                Self::Connect {
-                    port: PeerPort { device, port, kind, gid },
-                    descriptor: body.descriptor()?,
-                    data: body.list(limits.connect, Fields::byte)?,
-                }
+                let descriptor = body.descriptor()?;
+                let data = body.list(limits.connect, Fields::byte)?;
+                let partition_key = body.extension(PATHS).map(|mut it| it.word()).transpose()?;
+                let port = PeerPort { device, port, kind, gid, partition_key };
+                Self::Connect { port, descriptor, data }
             }
             4 => Self::Accept {
                 descriptor: body.descriptor()?,
@@ -169,6 +190,22 @@ impl Writer {
         });
     }
 
+    fn offer_details(&mut self, offer: &Offer) {
+        let [v4, v6] = offer.unrouted.map(u8::from);
+        self.0.push(v4 | v6 << 1);
+        self.list(&offer.partition_keys, Offer::MAX_KEYS, |writer, key| {
+            writer.0.extend(key.to_be_bytes());
+        });
+    }
+
+    fn extension(&mut self, tag: u8, write: impl FnOnce(&mut Self)) {
+        let mut value = Self(Vec::new());
+        write(&mut value);
+        self.0.push(tag);
+        self.0.extend((value.0.len() as u16).to_be_bytes());
+        self.0.extend(value.0);
+    }
+
     fn descriptor(&mut self, descriptor: &Descriptor) {
         self.0.extend(descriptor.queue_pair.to_be_bytes());
         self.0.extend(descriptor.sequence.to_be_bytes());
@@ -192,6 +229,22 @@ impl Fields<'_> {
 
     fn byte(&mut self) -> Parsed<u8> {
         self.array().map(|[byte]| byte)
+    }
+
+    fn word(&mut self) -> Parsed<u16> {
+        self.array().map(u16::from_be_bytes)
+    }
+
+    /// The value of the extension with this tag, among those that follow the fields.
+    fn extension(mut self, wanted: u8) -> Option<Self> {
+        loop {
+            let (tag, length) = (self.byte().ok()?, self.word().ok()?);
+            let (value, rest) = self.0.split_at_checked(length.into())?;
+            if tag == wanted {
+                return Some(Self(value));
+            }
+            self.0 = rest;
+        }
     }
 
     fn list<T>(&mut self, limit: usize, read: fn(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
@@ -223,15 +276,23 @@ impl Fields<'_> {
             transport: *TRANSPORTS.get(usize::from(transport)).unwrap_or(&Transport::Unsupported),
             gids: self.list(Offer::MAX_GIDS, Self::gid)?,
             addresses: self.list(Offer::MAX_ADDRESSES, |body| Ok(Gid(body.array()?).ip()))?,
+            ..Offer::default()
         })
+    }
+
+    fn offer_details(&mut self, offer: &mut Offer) -> Parsed<()> {
+        let flags = self.byte()?;
+        offer.unrouted = [flags & 1 != 0, flags & 2 != 0];
+        offer.partition_keys = self.list(Offer::MAX_KEYS, Self::word)?;
+        Ok(())
     }
 
     fn descriptor(&mut self) -> Parsed<Descriptor> {
         let queue_pair = u32::from_be_bytes(self.array()?);
         let sequence = u32::from_be_bytes(self.array()?);
-        let lid = u16::from_be_bytes(self.array()?);
+        let lid = self.word()?;
         let gid = Some(Gid(self.array()?)).filter(|gid| *gid != Gid::default());
-        let mtu = u16::from_be_bytes(self.array()?);
+        let mtu = self.word()?;
         let mtu = Mtu::from_bytes(mtu.into()).ok_or(DescriptorError::Mtu(mtu))?;
         let [issued, served] = self.array()?;
         let reads = ReadDepths { issued, served };

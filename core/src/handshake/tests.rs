@@ -25,6 +25,7 @@ fn offer(device: &str) -> Offer {
         transport: Transport::Roce,
         gids: vec![(GidKind::RoceV2, GID)],
         addresses: vec![GID.ip()],
+        ..Offer::default()
     }
 }
 
@@ -32,7 +33,13 @@ fn offer(device: &str) -> Offer {
 fn golden() -> [(Message, Vec<u8>); 6] {
     let gid = "00000000000000000000ffff0a000001";
     let descriptor = ["00000011 00abcdef 0000", gid, "0400 10 04"].concat();
-    let port = PeerPort { device: "rxe0".into(), port: 1, kind: GidKind::RoceV2, gid: GID };
+    let port = PeerPort {
+        device: "rxe0".into(),
+        port: 1,
+        kind: GidKind::RoceV2,
+        gid: GID,
+        partition_key: None,
+    };
     [
         (Message::Query, vec!["01 0000"]),
         (
@@ -95,6 +102,29 @@ fn a_body_may_grow_in_a_later_release_but_not_shrink() {
 }
 
 #[test]
+fn partitions_and_routes_travel_behind_the_fields_that_every_release_reads() {
+    let [_, (_, ports), (Message::Connect { port, descriptor, data }, connect), ..] = golden()
+    else {
+        panic!("the third message is a request");
+    };
+    let offer =
+        Offer { partition_keys: vec![0x7fff, 0x8002], unrouted: [false, true], ..offer("rxe0") };
+    let port = PeerPort { partition_key: Some(0x8002), ..port };
+    for (message, plain, extension) in [
+        (Message::Ports(vec![offer]), ports, &[1, 0, 6, 2, 2, 0x7f, 0xff, 0x80, 2][..]),
+        (Message::Connect { port, descriptor, data }, connect, &[1, 0, 2, 0x80, 2]),
+    ] {
+        let with = |rest: &[u8]| {
+            let length = (plain.len() - 8 + rest.len()) as u16;
+            [&plain[..6], &length.to_be_bytes(), &plain[8..], rest].concat()
+        };
+        assert_eq!(message.encode(), with(extension));
+        assert_eq!(read(&with(&[&[9, 0, 1, 7], extension].concat())), Ok(Some(message)));
+        assert_eq!(read(&with(&[1, 0, 1, 0])), Err(HandshakeError::Malformed));
+    }
+}
+
+#[test]
 fn a_stranger_is_known_by_its_first_wrong_byte_and_a_length_before_its_body() {
     assert_eq!(read(b"G"), Err(HandshakeError::BadMagic));
     assert_eq!(read(b"VBTM\x01\x02\x40\x00"), Ok(None));
@@ -116,6 +146,7 @@ fn the_largest_host_fits_one_message() {
     let mut large = offer(&String::from("n").repeat(Offer::MAX_NAME));
     large.gids = vec![large.gids[0]; Offer::MAX_GIDS];
     large.addresses = vec![GID.ip(); Offer::MAX_ADDRESSES];
+    large.partition_keys = vec![0xffff; Offer::MAX_KEYS];
     let ports = Message::Ports(vec![large; Offer::MAX_PORTS]);
     assert_eq!(read(&ports.encode()), Ok(Some(ports)));
 }

@@ -13,6 +13,8 @@ pub(crate) struct Veil {
     at: usize,
     /// The header, and the first byte of the body.
     head: [u8; HEADER + 1],
+    /// The length of the private data, once that has come.
+    length: u8,
     /// The private data so far is not the start of a channel's hello.
     private: bool,
     /// The stream is of another protocol, and none of it is read any more.
@@ -52,7 +54,14 @@ impl Veil {
             5 => 1,
             _ => return false,
         };
-        let Some(offset) = self.at.checked_sub(HEADER + before + 1) else { return true };
+        let Some(offset) = self.at.checked_sub(HEADER + before + 1) else {
+            self.length = byte;
+            return true;
+        };
+        // A request's extensions say which partition it chose.
+        if kind == 3 && offset >= usize::from(self.length) {
+            return true;
+        }
         self.private |= HELLO_MAGIC.get(offset).is_some_and(|wanted| byte != *wanted);
         !self.private && offset < HELLO_LENGTH
     }

@@ -97,10 +97,10 @@ impl Listener {
 
     pub(super) fn offer_ports(&mut self, outcome: Outcome, out: &mut Outbox) {
         self.surveying = false;
-        let ports = match outcome {
+        let surveyed = match outcome {
             Ok(Done::Devices(devices)) => {
                 self.devices = devices;
-                Ok(Message::Ports(path::offers(&self.devices, &self.config.path)).encode())
+                Ok(())
             }
             Ok(_) => Err(Cause::BadOutcome { step: Step::QueryDevices }),
             Err(failure) => Err(failure.into()),
@@ -109,12 +109,15 @@ impl Listener {
         for (request, pending) in &mut self.pending {
             if pending.dialogue.turn == Turn::Devices {
                 pending.dialogue.turn = Turn::Connect;
-                waiting.push(*request);
+                waiting.push((*request, pending.local.ip()));
             }
         }
-        for request in waiting {
-            match ports.clone() {
-                Ok(bytes) => self.send(request, bytes, out),
+        for (request, dialled) in waiting {
+            match surveyed.clone() {
+                Ok(()) => {
+                    let offers = path::offers(&self.devices, &self.config.path, dialled);
+                    self.send(request, Message::Ports(offers).encode(), out);
+                }
                 Err(cause) => self.turn_away(request, cause, RejectReason::BadPath, out),
             }
         }

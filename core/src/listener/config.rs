@@ -26,6 +26,11 @@ impl Setup {
             Self::Carrier => Target::Carrier(address),
         }
     }
+
+    /// The target that reaches such a listener at any of `addresses`: see [`Target::Any`].
+    pub fn any(self, addresses: impl IntoIterator<Item = SocketAddr>) -> Target {
+        Target::Any(self, addresses.into_iter().collect())
+    }
 }
 
 /// The settings of a listener.

@@ -22,7 +22,8 @@ use crate::notice::{Arrival, Notice};
 use crate::time::{Instant, Wake, WakeReason};
 use crate::timers::Timers;
 use crate::{
-    Cause, ConfigError, Event, Handled, Outbox, PrivateDataLimits, RejectReason, Step, path,
+    Cause, ConfigError, Event, Handled, Outbox, PrivateDataLimits, RejectReason, Step, address,
+    path,
 };
 
 /// The machine for one listener.
@@ -85,7 +86,8 @@ impl Listener {
         out: &mut Outbox,
     ) -> Result<Self, ConfigError> {
         config.validate()?;
-        let loopback = address.ip().to_canonical().is_loopback();
+        let address = address::canonical(address);
+        let loopback = address.ip().is_loopback();
         let mut listener = Self {
             id,
             address,
@@ -99,7 +101,7 @@ impl Listener {
             busy: false,
             held: false,
             leaked: false,
-            cause: None,
+            cause: address::check_scope(address).err().map(Box::new),
             pending: BTreeMap::new(),
             deadlines: Timers::default(),
             devices: Vec::new(),
@@ -183,6 +185,8 @@ impl Listener {
             Notice::Carrier(CarrierNotice::Accepted { listener, request, local, peer })
                 if listener == self.id =>
             {
+                // A listener on `[::]` sees IPv4 peers as mapped addresses.
+                let [local, peer] = [local, peer].map(address::canonical);
                 self.admit(request, local, peer, Transport::Roce, out);
             }
             Notice::Carrier(ref notice) => return self.on_line(notice, out),
@@ -275,7 +279,7 @@ impl Listener {
         self.held |= matches!(self.phase, Phase::Create | Phase::Listen);
         self.phase = match (self.phase, done) {
             (Phase::Check, Done::Devices(devices)) if self.config.setup == Setup::Cm => {
-                path::check_loopback(&devices, self.address.ip()).map(|()| Phase::Create)?
+                address::check_loopback(&devices, self.address.ip()).map(|()| Phase::Create)?
             }
             (Phase::Check, Done::Devices(devices)) => {
                 path::check_out_of_band(&devices).map(|()| Phase::Listen)?
@@ -302,7 +306,8 @@ impl Listener {
     fn on_request(&mut self, id: RequestId, arrival: &Arrival, out: &mut Outbox) {
         let Arrival { local, peer, attachment, .. } = *arrival;
         if let Some(deadline) = self.admit(id, local, peer, attachment.transport, out) {
-            let (listener, arrival) = (self.id, arrival.clone());
+            let (listener, mut arrival) = (self.id, arrival.clone());
+            arrival.greeting.reads = attachment.limits.allowed_by(arrival.greeting.reads);
             let request = Request { listener, id, arrival, deadline, half: None };
             out.events.push_back(Event::Request(Box::new(request)));
         }

@@ -1,62 +1,85 @@
 //! The choice itself: filter, rank, then take turns among the best.
 
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 use core::net::IpAddr;
 
+use super::local::{Local, allows, check_port, is_empty, usable};
 use super::policy::common_prefix;
+use super::reach::{Ends, Reach};
 use super::{Family, NoPath, Offer, Path, PathPolicy, PeerPort, Unfit};
-use crate::device::{Attachment, DeviceInfo, Gid, GidEntry, GidKind, PortInfo, Transport};
+use crate::device::{DeviceId, DeviceInfo, Gid, GidEntry, GidKind};
 use crate::handshake::Descriptor;
 
-/// The ports that `policy` lets a peer choose from, whether they are up or not.
-pub fn offers(devices: &[DeviceInfo], policy: &PathPolicy) -> Vec<Offer> {
-    let offer = |local: Local<'_>| {
-        let mut gids: Vec<_> = local.gids(policy).map(|entry| (entry.kind, entry.gid)).collect();
-        gids.sort_by_key(|&(kind, gid)| rank(kind, gid, None));
-        gids.truncate(Offer::MAX_GIDS);
-        Offer {
-            device: local.device.name.clone(),
-            port: local.port.number,
-            active: local.port.active,
-            transport: local.port.transport,
-            gids,
-            addresses: local.port.addresses.iter().copied().take(Offer::MAX_ADDRESSES).collect(),
-        }
-    };
-    let allowed = locals(devices).filter(|local| local.is_allowed(policy));
-    allowed.map(offer).take(Offer::MAX_PORTS).collect()
+/// The addresses of the carrier's two ends, as far as they are known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) struct Dialled {
+    pub(crate) source: Option<IpAddr>,
+    pub(crate) destination: Option<IpAddr>,
 }
 
-/// Chooses both ends of a path to a peer that was reached at `address` and made these offers.
+/// A local port and one of the peer's.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Rail((DeviceId, u8), (String, u8));
+
+impl Rail {
+    pub(crate) fn new(path: &Path, peer: &PeerPort) -> Self {
+        Self((path.attachment.device, path.attachment.port), (peer.device.clone(), peer.port))
+    }
+}
+
+/// Both ends of a path.
+#[derive(Debug)]
+pub(crate) struct Choice {
+    pub(crate) path: Path,
+    pub(crate) peer: PeerPort,
+    /// If no pair is sure to work: what to say should this one carry nothing.
+    pub(crate) doubt: Option<NoPath>,
+}
+
+/// Chooses both ends of a path to a peer that made these offers, in the order of [`Rank`].
 ///
-/// Both ports must be active and speak the same transport. Pairs that share a zone go first, then
-/// InfiniBand, then routable GIDs and RoCE v2. `turn` picks among equals: count it up for each
-/// connection to one peer, from a random start.
-pub fn choose_pair(
+/// `turn` picks among equals: count it up for each connection to one peer, from a random start.
+/// `failed` has the pairs on which earlier attempts got nothing through.
+pub(crate) fn choose_pair(
     devices: &[DeviceInfo],
     offers: &[Offer],
-    address: IpAddr,
+    dialled: Dialled,
     policy: &PathPolicy,
     turn: u64,
-) -> Result<(Path, PeerPort), NoPath> {
+    failed: &[Rail],
+) -> Result<Choice, NoPath> {
     let mut no_path = NoPath::default();
     let ours = usable(devices, policy, &mut no_path);
     let mut fits = Vec::new();
-    for offer in offers {
+    for (place, offer) in offers.iter().enumerate() {
         let (device, port) = (&offer.device, offer.port);
         if let Err(why) = check_offer(offer, policy) {
             no_path.note(format_args!("peer {device}/{port}"), why);
             continue;
         }
-        for local in &ours {
-            match local.pair(offer, address, policy) {
-                Ok(fit) => fits.push(fit),
+        let far = offers[..place].iter().filter(|it| it.transport == offer.transport).count();
+        for &local in &ours {
+            match pair(local, offer, dialled, policy) {
+                Ok((mut rank, path, peer)) => {
+                    rank.failed = failed.contains(&Rail::new(&path, &peer));
+                    let places = (place_of(local, devices), far);
+                    fits.push(Fit { rank, places, value: (local, path, peer) });
+                }
                 Err(why) => no_path.note(format_args!("{local} with peer {device}/{port}"), why),
             }
         }
     }
-    take_turn(fits, turn).ok_or(no_path)
+    let Some(Fit { rank, value: (local, path, peer), .. }) = take_turn(fits, turn) else {
+        return Err(no_path);
+    };
+    let doubt = (rank.reach != Reach::Sure && !local.port.routes.is_empty()).then(|| {
+        let (device, port) = (&peer.device, peer.port);
+        no_path.note(format_args!("{local} with peer {device}/{port}"), Unfit::Apart);
+        no_path
+    });
+    Ok(Choice { path, peer, doubt })
 }
 
 /// Chooses the local end alone: to suit `peer` if its descriptor is known, otherwise on its merits.
@@ -69,68 +92,85 @@ pub fn choose_local(
     let mut no_path = NoPath::default();
     let mut fits = Vec::new();
     for local in usable(devices, policy, &mut no_path) {
-        match local.suit(peer, policy) {
-            Ok(fit) => fits.push(fit),
+        match suit(local, peer, policy) {
+            Ok((rank, path)) => fits.push(Fit { rank, places: (0, 0), value: path }),
             Err(why) => no_path.note(format_args!("{local}"), why),
         }
     }
-    take_turn(fits, turn).ok_or(no_path)
+    take_turn(fits, turn).map(|fit| fit.value).ok_or(no_path)
 }
 
-/// Finds the local port and GID that a peer chose, if `policy` allows them and they are usable.
-pub fn locate(
-    devices: &[DeviceInfo],
-    chosen: &PeerPort,
-    policy: &PathPolicy,
-) -> Result<Path, NoPath> {
-    let mut no_path = NoPath::default();
-    for local in usable(devices, policy, &mut no_path) {
-        let named = local.device.name == chosen.device && local.port.number == chosen.port;
-        let entry = local.gids(policy).find(|e| (e.kind, e.gid) == (chosen.kind, chosen.gid));
-        match entry {
-            Some(entry) if named => return Ok(local.path(entry, policy)),
-            _ if named => no_path.note(format_args!("{local}"), Unfit::NoGid),
-            _ => no_path.note(format_args!("{local}"), Unfit::Excluded),
+/// How good a candidate is. Less is better, and an earlier field outweighs all that follow.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    outside_zones: bool,
+    reach: Reach,
+    failed: bool,
+    not_dialled: bool,
+    not_source: bool,
+    roce: bool,
+    gid: GidRank,
+    shared_bits: Reverse<u32>,
+}
+
+/// How good a GID is, likewise.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct GidRank {
+    link_local: bool,
+    version_1: bool,
+    wrong_family: bool,
+}
+
+impl GidRank {
+    pub(super) fn of(kind: GidKind, gid: Gid, family: Option<Family>) -> Self {
+        let roce = kind != GidKind::InfiniBand;
+        Self {
+            link_local: roce && gid.is_link_local(),
+            version_1: kind == GidKind::RoceV1,
+            wrong_family: roce && Family::of(gid.ip()) != family.unwrap_or(Family::V4),
         }
     }
-    Err(no_path)
 }
 
-/// How good a GID is; less is better. Link-local last, then v1 after v2, then the wrong family.
-type GidRank = (bool, bool, bool);
-/// How good a candidate is; less is better: outside a shared zone, not InfiniBand, its GID.
-type Rank = (bool, bool, GidRank);
-
-fn rank(kind: GidKind, gid: Gid, family: Option<Family>) -> GidRank {
-    let wrong_family = Family::of(gid.ip()) != family.unwrap_or(Family::V4);
-    let roce = kind != GidKind::InfiniBand;
-    (roce && gid.is_link_local(), kind == GidKind::RoceV1, roce && wrong_family)
-}
-
-/// Whether packets can pass between two RoCE GIDs of one kind.
-fn can_meet(ours: Gid, theirs: Gid) -> bool {
-    Family::of(ours.ip()) == Family::of(theirs.ip())
-        && ours.is_link_local() == theirs.is_link_local()
-}
-
-fn take_turn<T>(mut fits: Vec<(Rank, T)>, turn: u64) -> Option<T> {
-    let best = fits.iter().map(|(rank, _)| *rank).min()?;
-    fits.retain(|(rank, _)| *rank == best);
-    let index = (turn % fits.len() as u64) as usize;
-    Some(fits.swap_remove(index).1)
-}
-
-fn allows<T: PartialEq + ?Sized>(wanted: Option<&T>, actual: &T) -> bool {
-    wanted.is_none_or(|wanted| wanted == actual)
-}
-
-fn check_port(allowed: bool, transport: Transport, active: bool) -> Result<(), Unfit> {
-    match transport {
-        _ if !allowed => Err(Unfit::Excluded),
-        Transport::InfiniBand | Transport::Roce if active => Ok(()),
-        Transport::InfiniBand | Transport::Roce => Err(Unfit::Down),
-        _ => Err(Unfit::Transport),
+impl Rank {
+    fn of(ends: Ends<'_>, dialled: Dialled, zoned: bool) -> Self {
+        let ((reach, shared_bits), (far, near)) = (ends.evidence(dialled), ends.carry(dialled));
+        Self {
+            outside_zones: !zoned,
+            reach,
+            failed: false,
+            not_dialled: !far,
+            not_source: !near,
+            roce: ends.kind != GidKind::InfiniBand,
+            gid: GidRank::of(ends.kind, ends.ours, dialled.destination.map(Family::of)),
+            shared_bits,
+        }
     }
+}
+
+struct Fit<T> {
+    rank: Rank,
+    /// Where each end stands among its host's ports of that transport.
+    places: (usize, usize),
+    value: T,
+}
+
+fn place_of(local: Local<'_>, devices: &[DeviceInfo]) -> usize {
+    let ports = devices.iter().flat_map(|device| &device.ports);
+    let before = ports.take_while(|port| !core::ptr::eq(*port, local.port));
+    before.filter(|port| port.transport == local.port.transport).count()
+}
+
+/// Hosts are usually cabled alike. So the nth port goes with the nth, and any other pair counts
+/// only if it brings in a port that would stay idle.
+fn take_turn<T>(mut fits: Vec<Fit<T>>, turn: u64) -> Option<Fit<T>> {
+    let best = fits.iter().map(|fit| fit.rank).min()?;
+    fits.retain(|fit| fit.rank == best);
+    let alike: Vec<_> = fits.iter().map(|fit| fit.places).filter(|(a, b)| a == b).collect();
+    let idle = |place| !alike.contains(&(place, place));
+    fits.retain(|&Fit { places: (near, far), .. }| near == far || idle(near) || idle(far));
+    let index = (turn % fits.len() as u64) as usize;
+    Some(fits.swap_remove(index))
 }
 
 fn check_offer(offer: &Offer, policy: &PathPolicy) -> Result<(), Unfit> {
@@ -139,135 +179,94 @@ fn check_offer(offer: &Offer, policy: &PathPolicy) -> Result<(), Unfit> {
     check_port(allowed, offer.transport, offer.active)
 }
 
-fn locals(devices: &[DeviceInfo]) -> impl Iterator<Item = Local<'_>> {
-    devices.iter().flat_map(|device| device.ports.iter().map(move |port| Local { device, port }))
+/// Whether packets could ever pass between two GIDs of one kind.
+fn can_meet(kind: GidKind, ours: Gid, theirs: Gid) -> bool {
+    kind == GidKind::InfiniBand
+        || (Family::of(ours.ip()) == Family::of(theirs.ip())
+            && ours.is_link_local() == theirs.is_link_local())
 }
 
-fn usable<'a>(
-    devices: &'a [DeviceInfo],
+/// The best GIDs and the partition for two ports.
+fn pair(
+    local: Local<'_>,
+    offer: &Offer,
+    dialled: Dialled,
     policy: &PathPolicy,
-    no_path: &mut NoPath,
-) -> Vec<Local<'a>> {
-    let mut fits = |local: &Local<'_>| {
-        local.check(policy).map_err(|why| no_path.note(format_args!("{local}"), why)).is_ok()
-    };
-    locals(devices).filter(&mut fits).collect()
-}
-
-/// A port of this host.
-#[derive(Clone, Copy)]
-struct Local<'a> {
-    device: &'a DeviceInfo,
-    port: &'a PortInfo,
-}
-
-impl core::fmt::Display for Local<'_> {
-    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        write!(f, "{}/{}", self.device.name, self.port.number)
+) -> Result<(Rank, Path, PeerPort), Unfit> {
+    let port = local.port;
+    if port.transport != offer.transport {
+        return Err(Unfit::LinkLayer);
     }
-}
-
-impl<'a> Local<'a> {
-    fn is_allowed(self, policy: &PathPolicy) -> bool {
-        allows(policy.device.as_ref(), &self.device.name)
-            && allows(policy.device_id.as_ref(), &self.device.id)
-            && allows(policy.port.as_ref(), &self.port.number)
-            && allows(policy.transport.as_ref(), &self.port.transport)
+    let zoned = policy.share_zone(&port.addresses, &offer.addresses);
+    if policy.require_zone && !zoned {
+        return Err(Unfit::Zone);
     }
-
-    fn check(self, policy: &PathPolicy) -> Result<(), Unfit> {
-        check_port(self.is_allowed(policy), self.port.transport, self.port.active)?;
-        self.partition_index(policy).map(drop).ok_or(Unfit::Partition)
-    }
-
-    fn partition_index(self, policy: &PathPolicy) -> Option<u16> {
-        let Some(wanted) = policy.partition_key else { return Some(0) };
-        // The top bit says full or limited membership, not which partition.
-        let index = self.port.partition_keys.iter().position(|key| (key ^ wanted) & 0x7fff == 0)?;
-        u16::try_from(index).ok()
-    }
-
-    fn gids(self, policy: &PathPolicy) -> impl Iterator<Item = &'a GidEntry> {
-        self.port.gids.iter().filter(move |entry| {
-            let family = policy.family.filter(|_| entry.kind != GidKind::InfiniBand);
-            entry.gid != Gid::default()
-                && allows(policy.gid_index.as_ref(), &entry.index)
-                && allows(policy.gid_kind.as_ref(), &entry.kind)
-                && allows(family.as_ref(), &Family::of(entry.gid.ip()))
+    let membership = local.membership(&offer.partition_keys, policy)?;
+    let (mut rank, entry, gid) = (local.gids(policy))
+        .flat_map(|entry| offer.gids.iter().map(move |&(kind, gid)| (entry, kind, gid)))
+        .filter(|&(entry, kind, gid)| {
+            entry.kind == kind
+                && !is_empty(kind, gid)
+                && allows(policy.peer_gid.as_ref(), &gid)
+                && can_meet(kind, entry.gid, gid)
         })
-    }
+        .map(|(entry, kind, theirs)| {
+            let ends = Ends { port, offer, kind, ours: entry.gid, theirs };
+            (Rank::of(ends, dialled, zoned), entry, theirs)
+        })
+        .min_by_key(|&(rank, entry, gid)| {
+            (!policy.share_zone(&[entry.gid.ip()], &[gid.ip()]), rank, nearness(entry, gid))
+        })
+        .ok_or(Unfit::NoGid)?;
 
-    fn is_roce(self) -> bool {
-        self.port.transport == Transport::Roce
-    }
+    // From here on it is ranked against other ports, and no rail is worse for its family.
+    rank.gid.wrong_family &= rank.reach != Reach::Sure;
+    rank.not_dialled |= policy.round_robin;
+    rank.not_source |= rank.not_dialled;
+    let partition_key = (!offer.partition_keys.is_empty()).then_some(membership.key);
+    let (device, kind) = (offer.device.clone(), entry.kind);
+    let peer = PeerPort { device, port: offer.port, kind, gid, partition_key };
+    Ok((rank, local.path(entry, membership, policy), peer))
+}
 
-    fn pair(
-        self,
-        offer: &Offer,
-        address: IpAddr,
-        policy: &PathPolicy,
-    ) -> Result<(Rank, (Path, PeerPort)), Unfit> {
-        if self.port.transport != offer.transport {
-            return Err(Unfit::LinkLayer);
-        }
-        let zoned = policy.share_zone(&self.port.addresses, &offer.addresses);
-        if policy.require_zone && !zoned {
-            return Err(Unfit::Zone);
-        }
-        let family = Some(Family::of(address.to_canonical()));
-        let (entry, gid) = self
-            .gids(policy)
-            .flat_map(|entry| offer.gids.iter().map(move |&(kind, gid)| (entry, kind, gid)))
-            .filter(|(entry, kind, gid)| {
-                entry.kind == *kind
-                    && allows(policy.peer_gid.as_ref(), gid)
-                    && (!self.is_roce() || can_meet(entry.gid, *gid))
-            })
-            .map(|(entry, _, gid)| (entry, gid))
-            .min_by_key(|(entry, gid)| {
-                let apart = !policy.share_zone(&[entry.gid.ip()], &[gid.ip()]);
-                let dialled = *gid == Gid::from(address);
-                let nearness = Reverse(common_prefix(entry.gid, *gid));
-                (apart, rank(entry.kind, entry.gid, family), !dialled, nearness)
-            })
-            .ok_or(Unfit::NoGid)?;
-        let peer =
-            PeerPort { device: offer.device.clone(), port: offer.port, kind: entry.kind, gid };
-        let rank = (!zoned, self.is_roce(), rank(entry.kind, entry.gid, family));
-        Ok((rank, (self.path(entry, policy), peer)))
-    }
+/// An InfiniBand GID's lower half is a GUID, and two that look alike are no nearer for it.
+fn nearness(entry: &GidEntry, theirs: Gid) -> Reverse<u32> {
+    let limit = if entry.kind == GidKind::InfiniBand { 64 } else { 128 };
+    Reverse(common_prefix(entry.gid, theirs).min(limit))
+}
 
-    fn suit(self, peer: Option<&Descriptor>, policy: &PathPolicy) -> Result<(Rank, Path), Unfit> {
-        if peer.is_some_and(|peer| peer.validate(Some(self.port.transport)).is_err()) {
-            return Err(Unfit::LinkLayer);
-        }
-        let theirs = peer.and_then(|peer| peer.gid).filter(|_| self.is_roce());
-        let zoned = theirs.is_some_and(|gid| policy.share_zone(&self.port.addresses, &[gid.ip()]));
-        if policy.require_zone && theirs.is_some() && !zoned {
-            return Err(Unfit::Zone);
-        }
-        let entry = self
-            .gids(policy)
-            .filter(|entry| theirs.is_none_or(|gid| can_meet(entry.gid, gid)))
-            .min_by_key(|entry| {
-                let nearness = Reverse(theirs.map(|gid| common_prefix(entry.gid, gid)));
-                (rank(entry.kind, entry.gid, None), nearness)
-            })
-            .ok_or(Unfit::NoGid)?;
-        let rank = (!zoned, self.is_roce(), rank(entry.kind, entry.gid, None));
-        Ok((rank, self.path(entry, policy)))
+/// The best GID of one port, when all that is known of the peer is its descriptor, if that.
+fn suit(
+    local: Local<'_>,
+    peer: Option<&Descriptor>,
+    policy: &PathPolicy,
+) -> Result<(Rank, Path), Unfit> {
+    let port = local.port;
+    if peer.is_some_and(|peer| peer.validate(Some(port.transport)).is_err()) {
+        return Err(Unfit::LinkLayer);
     }
-
-    fn path(self, entry: &GidEntry, policy: &PathPolicy) -> Path {
-        Path {
-            attachment: Attachment::new(self.device, self.port, Some(entry.gid)),
-            lid: self.port.lid,
-            gid: entry.gid,
-            gid_kind: entry.kind,
-            gid_index: entry.index,
-            partition_key_index: self.partition_index(policy).unwrap_or(0),
-            mtu: policy.mtu.map_or(self.port.mtu, |limit| limit.min(self.port.mtu)),
-            needs_global_route: self.port.needs_global_route,
-        }
+    let theirs = peer.and_then(|peer| peer.gid);
+    let address = theirs.filter(|_| local.is_roce()).map(Gid::ip);
+    let zoned = address.is_some_and(|ip| policy.share_zone(&port.addresses, &[ip]));
+    if policy.require_zone && address.is_some() && !zoned {
+        return Err(Unfit::Zone);
     }
+    let offer = &Offer::default();
+    let rank = |entry: &GidEntry| {
+        let (kind, ours) = (entry.kind, entry.gid);
+        let ends = Ends { port, offer, kind, ours, theirs: theirs.unwrap_or(ours) };
+        let rank = Rank::of(ends, Dialled::default(), zoned);
+        match kind {
+            // A descriptor says nothing of IPoIB, so only the subnet's prefix can speak.
+            GidKind::InfiniBand if nearness(entry, ends.theirs) == Reverse(64) => {
+                Rank { reach: Reach::Sure, shared_bits: Reverse(0), ..rank }
+            }
+            _ => rank,
+        }
+    };
+    let entry = (local.gids(policy))
+        .filter(|entry| theirs.is_none_or(|gid| can_meet(entry.kind, entry.gid, gid)))
+        .min_by_key(|entry| (rank(entry), theirs.map(|gid| nearness(entry, gid))))
+        .ok_or(Unfit::NoGid)?;
+    Ok((rank(entry), local.path(entry, local.membership(&[], policy)?, policy)))
 }

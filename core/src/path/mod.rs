@@ -1,11 +1,15 @@
-//! Choosing a device, a port and a GID, for connections that rdma_cm does not route.
+//! Choosing a device, a port, a GID and a partition, for connections that rdma_cm does not route.
 //!
 //! Every function here is pure. A GID's index is looked up for each attempt and never kept, since
 //! tables have holes, list an address once per RoCE version, and reorder as addresses come and go.
 
 mod choose;
+mod local;
 mod no_path;
+mod offer;
+mod partition;
 mod policy;
+mod reach;
 #[cfg(test)]
 mod tests;
 
@@ -14,10 +18,11 @@ use alloc::vec::Vec;
 use core::net::IpAddr;
 
 pub use choose::choose_local;
+pub(crate) use choose::{Choice, Dialled, Rail, choose_pair};
+pub use no_path::{Misfit, NoPath, Unfit};
 // These follow the carrier's messages, and will grow with them.
 #[doc(hidden)]
-pub use choose::{choose_pair, locate, offers};
-pub use no_path::{Misfit, NoPath, Unfit};
+pub use offer::{locate, offers};
 pub use policy::{Family, PathPolicy, Subnet};
 
 use crate::device::{Attachment, DeviceInfo, Gid, GidKind, Mtu, Transport};
@@ -62,6 +67,10 @@ pub struct Offer {
     pub gids: Vec<(GidKind, Gid)>,
     /// Its IP addresses, which place it in zones.
     pub addresses: Vec<IpAddr>,
+    /// On InfiniBand, its key in each partition. None means that the peer did not say.
+    pub partition_keys: Vec<u16>,
+    /// For each [`Family`], whether it is known to reach nothing beyond its own link.
+    pub unrouted: [bool; 2],
 }
 
 impl Offer {
@@ -71,6 +80,8 @@ impl Offer {
     pub const MAX_GIDS: usize = 16;
     /// The most addresses of one port.
     pub const MAX_ADDRESSES: usize = 8;
+    /// The most partition keys of one port.
+    pub const MAX_KEYS: usize = 16;
     /// The longest name of a device, as in the kernel.
     pub const MAX_NAME: usize = 64;
 }
@@ -87,29 +98,16 @@ pub struct PeerPort {
     pub kind: GidKind,
     /// The GID.
     pub gid: Gid,
-}
-
-/// Whether rdma_cm can use a loopback address on this host, and if not, what it can use.
-///
-/// Only InfiniBand can, and a port that has such an address itself. Elsewhere a connect fails
-/// obscurely, and a listener never hears a request.
-pub(crate) fn check_loopback(devices: &[DeviceInfo], address: IpAddr) -> Result<(), crate::Cause> {
-    let active = || devices.iter().flat_map(|device| &device.ports).filter(|port| port.active);
-    if active().any(|port| {
-        port.transport == Transport::InfiniBand || port.addresses.iter().any(IpAddr::is_loopback)
-    }) {
-        return Ok(());
-    }
-    let usable = active().flat_map(|port| &port.addresses).copied().filter(|ip| !ip.is_loopback());
-    let instead =
-        usable.min_by_key(|ip| (Gid::from(*ip).is_link_local(), ip.is_ipv4() != address.is_ipv4()));
-    Err(crate::Cause::Loopback { instead })
+    /// The key that the chooser sends with, if the offer listed any.
+    pub partition_key: Option<u16>,
 }
 
 /// Whether any port of this host could ever be connected out of band.
 pub(crate) fn check_out_of_band(devices: &[DeviceInfo]) -> Result<(), crate::Cause> {
-    if devices.is_empty() {
-        return Err(NoPath::default().into());
+    if devices.iter().all(|device| device.ports.is_empty()) {
+        let mut no_path = NoPath::default();
+        no_path.note_obstacles(devices);
+        return Err(no_path.into());
     }
     let speaks = |transport| {
         devices.iter().flat_map(|device| &device.ports).any(|port| port.transport == transport)

@@ -4,6 +4,9 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
 
+use crate::device::DeviceInfo;
+use crate::failure::Obstacle;
+
 /// No port, or pair of ports, can be used.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
@@ -22,11 +25,45 @@ impl NoPath {
 
     /// Whether a device, a link or an address that comes back could cure it.
     pub fn is_transient(&self) -> bool {
-        let curable = |misfit: &Misfit| matches!(misfit.why, Unfit::Down | Unfit::NoGid);
+        let curable =
+            |misfit: &Misfit| matches!(misfit.why, Unfit::Down | Unfit::NoGid | Unfit::Apart);
         self.misfits.is_empty() || self.misfits.iter().any(curable)
     }
 
+    /// A device that could not be opened may be just the one that was needed, so it goes first.
+    pub(crate) const fn remedy(&self) -> &'static str {
+        let mut remedy = "bring a port up, give it an address, or loosen the path policy";
+        let mut rest = self.misfits.as_slice();
+        while let [misfit, later @ ..] = rest {
+            match misfit.why {
+                Unfit::Obstructed(obstacle) => return obstacle.remedy(),
+                Unfit::Apart => {
+                    remedy = "give both hosts an RDMA port in one subnet, or routes between their \
+                              ports that let UDP port 4791 through";
+                }
+                Unfit::LimitedMembers => {
+                    remedy = "have the subnet manager make one of the two a full member";
+                }
+                _ => {}
+            }
+            rest = later;
+        }
+        remedy
+    }
+
+    pub(super) fn note_obstacles(&mut self, devices: &[DeviceInfo]) {
+        for DeviceInfo { name, obstacle, .. } in devices {
+            if let Some(obstacle) = *obstacle {
+                self.note(format_args!("{name}"), Unfit::Obstructed(obstacle));
+            }
+        }
+    }
+
     pub(super) fn note(&mut self, candidate: fmt::Arguments<'_>, why: Unfit) {
+        // The pair that was tried matters more than any that was not.
+        if why == Unfit::Apart {
+            self.misfits.truncate(Self::MAX_LISTED - 1);
+        }
         if self.misfits.len() < Self::MAX_LISTED {
             self.misfits.push(Misfit { candidate: alloc::fmt::format(candidate), why });
         }
@@ -79,4 +116,10 @@ pub enum Unfit {
     LinkLayer,
     #[error("shares no zone")]
     Zone,
+    #[error("has two limited members of the partition, which cannot talk")]
+    LimitedMembers,
+    #[error("shares no subnet, and no packet got through")]
+    Apart,
+    #[error("cannot be opened: {0}")]
+    Obstructed(Obstacle),
 }

@@ -37,6 +37,11 @@ impl Subnet {
         Self { address, prefix }
     }
 
+    /// How many leading bits its addresses share.
+    pub const fn prefix(&self) -> u8 {
+        self.prefix
+    }
+
     /// Whether `address` lies in it.
     pub fn contains(&self, address: IpAddr) -> bool {
         let mapped = if self.address.is_ipv4() { 96 } else { 0 };
@@ -66,6 +71,8 @@ pub struct PathPolicy {
     pub(super) peer_gid: Option<Gid>,
     pub(super) zones: Vec<(String, Subnet)>,
     pub(super) require_zone: bool,
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "crate::text::unset"))]
+    pub(super) round_robin: bool,
     pub(super) mtu: Option<Mtu>,
     pub(super) partition_key: Option<u16>,
     /// The device of a protection domain that the user gave.
@@ -87,6 +94,7 @@ impl PathPolicy {
             peer_gid: None,
             zones: Vec::new(),
             require_zone: false,
+            round_robin: false,
             mtu: None,
             partition_key: None,
             device_id: None,
@@ -160,13 +168,20 @@ impl PathPolicy {
         self
     }
 
+    /// Takes turns among all pairs of ports that reach each other, even if the address that was
+    /// dialled belongs to one of them. Otherwise that one is used.
+    pub const fn round_robin(mut self, always: bool) -> Self {
+        self.round_robin = always;
+        self
+    }
+
     /// No larger MTU than this. Otherwise the smaller active MTU of the two ports is used.
     pub const fn mtu(mut self, mtu: Mtu) -> Self {
         self.mtu = Some(mtu);
         self
     }
 
-    /// This partition. Otherwise the port's first.
+    /// This partition. Otherwise the port's first in which it can talk to the peer.
     pub const fn partition_key(mut self, key: u16) -> Self {
         self.partition_key = Some(key);
         self

@@ -22,7 +22,8 @@ use crate::id::{
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are the arguments of the call that each variant names")]
 pub enum Action {
-    /// Read all devices, ports and GID tables afresh. Answers [`Done::Devices`].
+    /// Read all devices, ports and GID tables afresh. Answers [`Done::Devices`], which may also
+    /// list those that an [`obstacle`](DeviceInfo::obstacle) keeps shut.
     QueryDevices,
     /// `ibv_alloc_pd`, or a share in an existing domain. Answers [`Done::Domain`].
     AllocateDomain { device: DeviceId, protection: Protection },
@@ -61,6 +62,9 @@ pub enum Action {
         data: Vec<u8>,
     },
     /// `rdma_destroy_id`. No notice about the id may follow its result.
+    ///
+    /// Destroying an id stops the kernel from repeating its disconnect request. So an executor that
+    /// has seen no answer to one reports success, and keeps the id until the answer comes.
     DestroyId { id: CmId },
     /// `rdma_bind_addr`. Answers [`Done::Bound`].
     Bind { listener: ListenerId, address: SocketAddr },
@@ -222,6 +226,10 @@ pub struct Capacity {
     pub segments: u32,
     /// Bytes that a send or write can carry inline.
     pub inline: u32,
+    /// Whether a receive may name memory that the CPU cannot write. The provider must then not
+    /// take a small message out of its completion and copy it there, as mlx5's does.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub opaque_receives: bool,
 }
 
 /// A change of a queue pair's state, with exactly the attributes that it takes.

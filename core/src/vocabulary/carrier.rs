@@ -29,7 +29,8 @@ pub enum CarrierAction {
     Listen { listener: ListenerId, address: SocketAddr, backlog: u32 },
     /// Stop listening. Lines that were accepted stay open.
     Unlisten { listener: ListenerId },
-    /// Start to connect, from `source` if it is given.
+    /// Start to connect, from `source` if it is given. Answers
+    /// [`Done::Bound`](crate::action::Done::Bound) with the local address, if it can tell.
     Connect { attempt: AttemptId, source: Option<SocketAddr>, destination: SocketAddr },
     /// Take an accepted line for an attempt, from whichever endpoint holds it. Fails with `ENOENT`
     /// if it has been closed or adopted meanwhile.

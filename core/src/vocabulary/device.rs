@@ -7,7 +7,9 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::net::{IpAddr, Ipv6Addr};
 
+use crate::failure::Obstacle;
 pub use crate::id::DeviceId;
+use crate::path::Subnet;
 
 /// The protocol that a port speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -141,6 +143,26 @@ impl GidEntry {
     }
 }
 
+/// A route that leaves through a port's network interface.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct IpRoute {
+    /// An address of that interface.
+    pub source: IpAddr,
+    /// Where it leads.
+    pub destination: Subnet,
+    /// Whether it goes through a router. If not, the destination is on the same link.
+    pub gateway: bool,
+}
+
+impl IpRoute {
+    /// Describes a route.
+    pub const fn new(source: IpAddr, destination: Subnet, gateway: bool) -> Self {
+        Self { source, destination, gateway }
+    }
+}
+
 /// A port, as it was when it was queried.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
@@ -162,10 +184,13 @@ pub struct PortInfo {
     pub max_message: u32,
     /// Its GID table.
     pub gids: Vec<GidEntry>,
-    /// Its partition keys by index, in host byte order.
+    /// Its partition keys by index, in host byte order. None means the default partition alone.
     pub partition_keys: Vec<u16>,
-    /// The IP addresses at which rdma_cm reaches it.
+    /// The IP addresses at which rdma_cm reaches it. Link-local ones only if it has no other.
     pub addresses: Vec<IpAddr>,
+    /// Where those addresses have routes to. None means that this is not known.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub routes: Vec<IpRoute>,
 }
 
 /// The limits of a device that matter to a connection.
@@ -183,6 +208,22 @@ pub struct Limits {
     pub completion_queue_entries: u32,
     /// Reads under way on one queue pair (`max_qp_init_rd_atom` and `max_qp_rd_atom`).
     pub reads: ReadDepths,
+    /// Whether rdma_cm's events may give a read depth as zero when it is not, as on erdma and irdma.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub omits_read_depths: bool,
+}
+
+impl Limits {
+    /// What the read depths in one of this device's events allow.
+    pub(crate) const fn allowed_by(self, mut told: ReadDepths) -> ReadDepths {
+        if self.omits_read_depths && told.issued == 0 {
+            told.issued = self.reads.issued;
+        }
+        if self.omits_read_depths && told.served == 0 {
+            told.served = self.reads.served;
+        }
+        told
+    }
 }
 
 /// How many reads can be under way at once, in each direction. Zero is legal for each.
@@ -214,7 +255,7 @@ impl ReadDepths {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// The executor's name for it.
+    /// The executor's name for it, which stays the same if the kernel's changes.
     pub id: DeviceId,
     /// The kernel's name for it, such as `mlx5_0`.
     pub name: String,
@@ -222,6 +263,9 @@ pub struct DeviceInfo {
     pub limits: Limits,
     /// Its ports.
     pub ports: Vec<PortInfo>,
+    /// Why it could not be opened, in which case only its name is known.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub obstacle: Option<Obstacle>,
 }
 
 /// The port that a connection runs on.

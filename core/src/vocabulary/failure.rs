@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+pub use super::obstacle::{Node, Obstacle};
+
 /// An error number, always positive and always with Linux's values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
@@ -133,26 +135,47 @@ calls! {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
-#[error("{} failed ({errno})", call.name())]
 pub struct Failure {
     /// The call.
     pub call: Call,
     /// Its error number.
     pub errno: Errno,
+    /// What is behind it, if the executor looked and found out.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
+    pub obstacle: Option<Obstacle>,
+}
+
+const _: () = assert!(size_of::<Failure>() == 8, "every result on the data path has room for one");
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} failed ({})", self.call.name(), self.errno)?;
+        self.obstacle.map_or(Ok(()), |obstacle| write!(f, ": {obstacle}"))
+    }
 }
 
 impl Failure {
     /// A failure of `call` with `errno`.
     pub const fn new(call: Call, errno: Errno) -> Self {
-        Self { call, errno }
+        Self { call, errno, obstacle: None }
+    }
+
+    /// The same failure, with what is behind it.
+    #[must_use]
+    pub const fn because(self, obstacle: Obstacle) -> Self {
+        Self { obstacle: Some(obstacle), ..self }
     }
 
     /// What an operator can do about it.
     pub const fn remedy(self) -> &'static str {
+        if let Some(obstacle) = self.obstacle {
+            return obstacle.remedy();
+        }
         match (self.call, self.errno) {
             (Call::AfterFork, _) => "leave the parent's objects alone, and open new ones",
-            (Call::RegMr, Errno::ENOMEM | Errno::EPERM) => {
-                "raise the locked-memory limit with `ulimit -l`, or register less"
+            (Call::RegMr, Errno::ENOMEM | Errno::EPERM) => Obstacle::LockedMemory.remedy(),
+            (Call::RegMr, Errno::EFAULT) => {
+                "check that all of the memory is mapped, and is not past the end of its file"
             }
             (Call::CreateQp | Call::CreateCq, Errno::ENOMEM | Errno::ENOSPC) => {
                 "close some connections, use smaller depths, or raise `ulimit -l`"
@@ -160,6 +183,12 @@ impl Failure {
             (_, Errno::EMFILE | Errno::ENFILE) => "raise the descriptor limit with `ulimit -n`",
             (_, Errno::ENOMEM | Errno::ENOSPC | Errno::EAGAIN) => {
                 "the host is short of resources: close some connections and try again"
+            }
+            (Call::BindAddr | Call::TcpListen, Errno::EACCES) => {
+                "use a port above 1023, or give the program CAP_NET_BIND_SERVICE"
+            }
+            (Call::TcpListen | Call::TcpConnect, Errno::EADDRNOTAVAIL | Errno::ENODEV) => {
+                "use a local address that this host has (`ip address`), in a family that it has"
             }
             (_, Errno::EADDRINUSE) => "choose another port, or stop what listens on this one",
             // rdma_cm also says this of a port that is taken, if either address is a wildcard.

@@ -6,5 +6,6 @@ pub mod device;
 pub mod failure;
 pub mod id;
 pub mod notice;
+mod obstacle;
 pub mod time;
 pub mod work;

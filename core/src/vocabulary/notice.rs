@@ -9,6 +9,7 @@ use core::net::SocketAddr;
 
 use crate::carrier::CarrierNotice;
 use crate::device::{Attachment, ReadDepths};
+use crate::failure::Failure;
 use crate::id::{AttemptId, CompletionQueueId, DeviceId, ListenerId, RequestId};
 
 /// An event from rdma_cm, a device or the carrier.
@@ -71,6 +72,8 @@ pub enum CmEvent {
     TimewaitExit,
     /// An event that this release does not know.
     Other { code: u32, status: i32 },
+    /// `ADDR_ERROR`, when the executor has found that the fault is this host's.
+    Obstructed { failure: Failure },
 }
 
 /// What the peer sent with its request or answer.

@@ -313,4 +313,6 @@ statuses! {
     RNR_RETRIES_EXCEEDED = 13, "receiver-not-ready retries exceeded";
     FATAL = 19, "fatal error";
     GENERAL = 21, "general error";
+    // No device gives this one. An executor does, in place of an error that it has traced to that.
+    ADDRESS_LOST = 256, "the local address was removed";
 }

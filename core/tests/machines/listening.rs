@@ -24,7 +24,7 @@ fn pending(rig: &Rig, listener: ListenerId) -> usize {
 
 fn connect(device: &str) -> Message {
     let (kind, gid) = (GidKind::RoceV2, address(1).ip().into());
-    let port = PeerPort { device: device.into(), port: 1, kind, gid };
+    let port = PeerPort { device: device.into(), port: 1, kind, gid, partition_key: None };
     Message::Connect { port, descriptor: descriptor(), data: b"hi".into() }
 }
 
@@ -166,6 +166,8 @@ fn a_peer_that_breaks_off_or_speaks_out_of_turn_is_turned_away_with_nothing_allo
     }
     let (mut rig, line) = dialled();
     rig.hear(line, &Message::Query);
-    rig.hear(line, &connect("other"));
+    let Message::Connect { mut port, descriptor, data } = connect("other") else { unreachable!() };
+    port.gid = address(3).ip().into();
+    rig.hear(line, &Message::Connect { port, descriptor, data });
     assert_eq!(rig.events(), "Refused no_path");
 }

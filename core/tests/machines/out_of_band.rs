@@ -64,7 +64,7 @@ fn dialling(steps: usize) -> (Rig, Line) {
 }
 
 fn ports() -> Message {
-    Message::Ports(path::offers(&[device(Roce, 2)], &PathPolicy::new()))
+    Message::Ports(path::offers(&[device(Roce, 2)], &PathPolicy::new(), address(2).ip()))
 }
 
 fn acceptance() -> Message {

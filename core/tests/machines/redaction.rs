@@ -9,7 +9,7 @@ use verbatim_core::notice::{CmEvent, Notice};
 use verbatim_core::path::{self, PathPolicy, PeerPort};
 use verbatim_core::{Input, Redactor, RejectReason};
 
-use crate::executor::{descriptor, device};
+use crate::executor::{address, descriptor, device};
 use crate::rig::Roce;
 
 fn hello(data: &[u8]) -> Vec<u8> {
@@ -35,11 +35,16 @@ fn over_the_carrier(stream: &[u8], cut: usize) -> Vec<u8> {
 #[test]
 fn wherever_the_carrier_splits_its_messages_only_their_private_data_is_blanked() {
     let stream = |data: &[u8]| {
-        let port =
-            PeerPort { device: "mlx5_0".into(), port: 1, kind: GidKind::RoceV2, gid: Gid([9; 16]) };
+        let port = PeerPort {
+            device: "mlx5_0".into(),
+            port: 1,
+            kind: GidKind::RoceV2,
+            gid: Gid([9; 16]),
+            partition_key: Some(0x8002),
+        };
         let messages = [
             Message::Query,
-            Message::Ports(path::offers(&[device(Roce, 2)], &PathPolicy::new())),
+            Message::Ports(path::offers(&[device(Roce, 2)], &PathPolicy::new(), address(2).ip())),
             Message::Connect { port, descriptor: descriptor(), data: data.into() },
             Message::Accept { descriptor: descriptor(), data: data.into() },
             Message::Accept { descriptor: descriptor(), data: hello(data) },

@@ -35,18 +35,34 @@ pub unsafe trait Host: Debug + Send + Sync {
     /// The caller must have allocated `domain`, and nobody may use it again.
     unsafe fn release_domain(&self, domain: DomainId) -> Result<(), Failure>;
 
-    /// `ibv_reg_mr`, always with local write access.
+    /// `ibv_reg_mr`, with local write access unless a peer is to read memory that is read-only.
     ///
     /// # Safety
     ///
-    /// `domain` must be live. `memory` must not be empty, and must stay valid for reads and writes
-    /// until the registration has failed or has been deregistered.
+    /// `domain` must be live. `memory` must not be empty, and must stay valid until the registration
+    /// has failed or has been deregistered: for reads, and for writes if `access` or a posted
+    /// request lets the device write it.
     unsafe fn register(
         &self,
         domain: DomainId,
         memory: NonNull<[u8]>,
         access: Access,
     ) -> Result<Registration, Failure>;
+
+    /// `ibv_reg_mr` with no rights, for memory that may be mapped read-only. The default serves a
+    /// device that pins no pages.
+    ///
+    /// # Safety
+    ///
+    /// As for [`register`](Self::register), and no request may write the memory.
+    unsafe fn register_read_only(
+        &self,
+        domain: DomainId,
+        memory: NonNull<[u8]>,
+    ) -> Result<Registration, Failure> {
+        // SAFETY: the caller's promise.
+        unsafe { self.register(domain, memory, Access::Local) }
+    }
 
     /// `ibv_dereg_mr`.
     ///

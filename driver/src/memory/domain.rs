@@ -8,10 +8,11 @@ use verbatim_core::action::Registration;
 use verbatim_core::failure::{Errno, Failure};
 use verbatim_core::id::{DeviceId, DomainId};
 
-use super::region::Region;
+use super::region::{Range, Region};
 use crate::backend::Host;
 use crate::{
-    Access, Allocation, Buffer, Error, ExposedRegion, OpaqueBuffer, Pool, Protection, Refused, lock,
+    Access, Allocation, Buffer, Error, ExposedRegion, OpaqueBuffer, Pool, Protection, Refused,
+    SharedBuffer, lock,
 };
 
 /// A protection domain on one device. A connection can use only memory of its own domain.
@@ -85,6 +86,28 @@ impl Domain {
     /// If it is empty or cannot be pinned. The memory comes back.
     pub fn register(&self, memory: impl Into<Allocation>) -> Result<Buffer, Refused<Allocation>> {
         self.pin(memory.into(), Access::Local).map(Buffer::whole)
+    }
+
+    /// Registers bytes that nobody writes, such as a read-only mapping of a file. They can be sent,
+    /// written to a peer, and exposed for it to read. `bytes` is dropped once no device can reach them.
+    ///
+    /// # Errors
+    ///
+    /// If there are none or they cannot be pinned, as a shared mapping cannot before Linux 6.2.
+    pub fn register_read_only(
+        &self,
+        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+    ) -> Result<SharedBuffer, Error> {
+        // Moving a `Box` would claim its bytes anew, which moving an `Arc` does not.
+        let owner = Arc::new(bytes);
+        let memory = Allocation::foreign(NonNull::from((*owner).as_ref()), Box::new(owner));
+        if memory.is_empty() {
+            return Err(Error::BadSize);
+        }
+        // SAFETY: the domain is live. The region keeps the owner, untouched, until it is
+        // deregistered, and an endpoint lets no device write to a shared buffer.
+        let result = unsafe { self.0.host.register_read_only(self.0.id, memory.memory()) };
+        Ok(SharedBuffer::new(Range::whole(self.region_from(memory, result)?)))
     }
 
     /// Registers memory that is not this library's to manage, and that the CPU need not be able to

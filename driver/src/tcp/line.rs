@@ -1,7 +1,7 @@
 //! One non-blocking TCP stream, which can move to another endpoint's poller.
 
 use std::io::{self, Read, Write};
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::sync::{Arc, Mutex};
 
 use mio::net::TcpStream;
@@ -57,6 +57,10 @@ impl Stream {
         let _ = socket.set_nodelay(true);
         let unsent = Vec::new();
         Self { socket, registry: None, unsent, connecting: false, send_failure: None, ended: false }
+    }
+
+    pub(super) fn local_address(&self) -> io::Result<SocketAddr> {
+        self.socket.local_addr()
     }
 
     /// Leaves the poller that it was in, if any, for this one.
@@ -135,5 +139,7 @@ impl Stream {
         // Closing with bytes unread resets the stream, and the peer may lose our last message.
         self.step();
         self.unwatch();
+        // A forked child may hold the descriptor too. This fails only if the stream is over already.
+        let _ = self.socket.shutdown(Shutdown::Both);
     }
 }

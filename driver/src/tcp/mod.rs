@@ -4,7 +4,7 @@ mod line;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -12,6 +12,7 @@ use std::time::Duration;
 use mio::net::TcpListener;
 use mio::{Interest, Registry, Token};
 use slab::Slab;
+use socket2::SockRef;
 use verbatim_core::action::{Done, Outcome};
 use verbatim_core::carrier::{CarrierAction, CarrierNotice, Line};
 use verbatim_core::failure::{Call, Errno, Failure};
@@ -28,6 +29,8 @@ const REST: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub(crate) struct TcpCarrier {
+    /// A forked child shares the sockets, and must not speak or hang up for its parent.
+    process: u32,
     registry: Arc<Registry>,
     sockets: Slab<Socket>,
     lines: BTreeMap<Line, usize>,
@@ -48,6 +51,7 @@ enum Socket {
 impl TcpCarrier {
     pub(crate) fn new(registry: Registry) -> Self {
         Self {
+            process: std::process::id(),
             registry: Arc::new(registry),
             sockets: Slab::new(),
             lines: BTreeMap::new(),
@@ -59,20 +63,30 @@ impl TcpCarrier {
     }
 
     pub(crate) fn execute(&mut self, action: CarrierAction) -> Outcome {
+        if self.process != std::process::id() {
+            return Err(Failure::new(Call::AfterFork, Errno::EPERM));
+        }
         match action {
             CarrierAction::Listen { listener, address, backlog } => {
                 let bound = self.listen(listener, address, backlog);
                 return bound.map(Done::Bound).map_err(|error| failure(Call::TcpListen, &error));
             }
             CarrierAction::Unlisten { listener } => {
-                if let Some(key) = self.listeners.remove(&listener) {
-                    self.sockets.remove(key);
+                if let Some(key) = self.listeners.remove(&listener)
+                    && let Socket::Listener(_, mut socket) = self.sockets.remove(key)
+                {
+                    // Dropping it would do both, but for a forked child that holds it too. Only
+                    // Linux can shut a listener down.
+                    let _ = self.registry.deregister(&mut socket);
+                    let _ = SockRef::from(&socket).shutdown(Shutdown::Both);
                 }
             }
             CarrierAction::Connect { attempt, source, destination } => {
-                Stream::connect(source, destination)
-                    .and_then(|stream| self.insert(Line::Attempt(attempt), stream))
-                    .map_err(|error| failure(Call::TcpConnect, &error))?;
+                let local = Stream::connect(source, destination).and_then(|stream| {
+                    let local = stream.local_address()?;
+                    self.insert(Line::Attempt(attempt), stream).map(|()| Done::Bound(local))
+                });
+                return local.map_err(|error| failure(Call::TcpConnect, &error));
             }
             CarrierAction::Adopt { attempt, request } => {
                 let stream = (self.offered.take())
@@ -164,6 +178,9 @@ impl TcpCarrier {
     }
 
     pub(crate) fn poll(&mut self, now: Instant) -> Option<CarrierNotice> {
+        if !self.is_quiet() && self.process != std::process::id() {
+            (self.ready, self.rest_until) = Default::default();
+        }
         if self.rest_until.take_if(|until| *until <= now).is_some() {
             self.ready.extend(self.listeners.values());
         }

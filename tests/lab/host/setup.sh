@@ -8,7 +8,7 @@ PACKAGES=(
 # rxe goes before rdma_ucm so that ib_uverbs loads before rdma_cm. The kernel takes a device from
 # them in the reverse order, and only rdma_cm tells programs.
 MODULES=(
-    virtio_pci 9pnet_virtio 9p overlay virtio_net dummy sch_netem
+    virtio_pci 9pnet_virtio 9p overlay virtio_net dummy vxlan sch_netem sch_tbf
     crc32_generic crc32c_generic libcrc32c rdma_rxe siw rdma_ucm
 )
 

@@ -19,12 +19,9 @@ fi
 (ulimit -l 4096 && verbatim doctor --json >"$work/out")
 contains "$work/out" '"locked_memory_limit":4194304' '"severity":"warning".*ulimit -l'
 
-# The copy is for a user who may not be able to reach the build folder.
-install -m 755 "$VERBATIM_BIN/verbatim" /dev/verbatim-copy
 chmod o-rw /dev/infiniband/uverbs0
-trap 'chmod o+rw /dev/infiniband/uverbs0; rm /dev/verbatim-copy' EXIT
-fails 'may not read and write /dev/infiniband/uverbs0' chmod \
-    setpriv --reuid 65534 --regid 65534 --clear-groups /dev/verbatim-copy doctor
+trap 'chmod o+rw /dev/infiniband/uverbs0' EXIT
+fails 'may not read and write /dev/infiniband/uverbs0' chmod lab-user verbatim doctor
 
 ip link set "$link" down
 lab-wait 10 bash -c 'rdma link | grep -q "state DOWN"'

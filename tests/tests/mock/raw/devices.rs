@@ -147,7 +147,8 @@ fn a_registration_past_the_locked_memory_limit_says_how_much_and_what_to_do() ->
 #[test]
 fn connections_to_one_peer_take_turns_among_equal_paths_unless_one_is_named() -> Checked {
     let mut scene = Scene::way((Profile::Roce, Setup::Carrier))?;
-    let host = scene.network.host_with([Profile::Roce, Profile::Roce, Profile::Iwarp]);
+    let port = verbatim_mock::DeviceSpec::new(Profile::Roce).subnet(0);
+    let host = scene.network.host_with([port, port, Profile::Iwarp.into()]);
     let (node, target) = (scene.add(host, EndpointConfig::new())?, scene.target.clone());
     let second = scene[node].devices()?.remove(1);
     let mut device_with = |policy| -> Checked<_> {
@@ -159,7 +160,7 @@ fn connections_to_one_peer_take_turns_among_equal_paths_unless_one_is_named() ->
         )?;
         Ok(scene.domain(end)?.device())
     };
-    let turns = [(); 4].map(|()| device_with(PathPolicy::new()).unwrap());
+    let turns = [(); 4].map(|()| device_with(PathPolicy::new().round_robin(true)).unwrap());
     assert!(turns[0] != turns[1] && turns[..2] == turns[2..], "{turns:?}");
     for _ in 0..2 {
         assert_eq!(device_with(PathPolicy::new().device(&second.name))?, second.id);

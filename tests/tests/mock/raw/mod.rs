@@ -1,15 +1,18 @@
 //! Raw connections, under the faults that people have met with other RDMA transports.
 
+mod addresses;
 mod batches;
 mod cancel;
 mod completions;
 mod devices;
 mod failed_connects;
+mod hardware;
 mod listeners;
 mod memory;
 mod misuse;
 mod observability;
 mod queues;
+mod rails;
 mod retry;
 mod scene;
 mod setup_races;

@@ -51,7 +51,25 @@ impl Scene {
         setup: Setup,
         seed: u64,
     ) -> Checked<Self> {
-        let (network, device) = (Network::new(seed), device.into());
+        let device = [device.into()];
+        let mut scene = Self::of_hosts([&device, &device], seed)?;
+        let address = scene.hosts[SERVER].address(0);
+        scene.address = scene.rig.listen(SERVER, address, listen.setup(setup))?;
+        scene.target = setup.target(scene.address);
+        Ok(scene)
+    }
+
+    /// Hosts with these ports. The server listens on every IPv4 address, and is dialled at its first.
+    pub fn cabled(server: &[DeviceSpec], client: &[DeviceSpec], setup: Setup) -> Checked<Self> {
+        let mut scene = Self::of_hosts([server, client], 1)?;
+        let bound = scene.rig.listen(SERVER, scene.address, ListenConfig::new().setup(setup))?;
+        scene.address = scene.hosts[SERVER].address(bound.port());
+        scene.target = setup.target(scene.address);
+        Ok(scene)
+    }
+
+    fn of_hosts(hosts: [&[DeviceSpec]; 2], seed: u64) -> Checked<Self> {
+        let network = Network::new(seed);
         let clock = network.clone();
         let rig = Rig::virtual_time(move |limit| match clock.next_due() {
             Some(due) if due <= limit => drop(clock.step()),
@@ -59,12 +77,9 @@ impl Scene {
         });
         let address = SocketAddr::from(([0; 4], 0));
         let mut scene = Self { rig, network, hosts: Vec::new(), address, target: address.into() };
-        for _ in [SERVER, CLIENT] {
-            scene.add(scene.network.host(device), EndpointConfig::new())?;
+        for ports in hosts {
+            scene.add(scene.network.host_with(ports.iter().copied()), EndpointConfig::new())?;
         }
-        scene.address =
-            scene.rig.listen(SERVER, scene.hosts[SERVER].address(0), listen.setup(setup))?;
-        scene.target = setup.target(scene.address);
         Ok(scene)
     }
 

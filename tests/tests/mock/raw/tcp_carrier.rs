@@ -122,7 +122,13 @@ fn request(
     }
     let (device, ip) =
         (rig[SERVER].devices()?.remove(0).name, rig[SERVER].backend().mock_host().address(0).ip());
-    let port = PeerPort { device, port: 1, kind: GidKind::RoceV2, gid: Gid::from(ip) };
+    let port = PeerPort {
+        device,
+        port: 1,
+        kind: GidKind::RoceV2,
+        gid: Gid::from(ip),
+        partition_key: None,
+    };
     let mut descriptor = Descriptor::new(5, 5);
     descriptor.gid = Some(Gid::from(rig[CLIENT].backend().mock_host().address(0).ip()));
     let mut bytes = Message::Connect { port, descriptor, data: vec![] }.encode();

@@ -1,9 +1,12 @@
 //! Raw connections on a real device. These change the link and the process's limits, so they must
 //! run one at a time.
 
+mod daemon;
 mod dead_peers;
 pub mod host;
 mod link;
+mod process;
+mod two_guests;
 
 use std::net::{IpAddr, SocketAddr};
 use std::process::Command;

@@ -1,3 +1,5 @@
+mod rails;
+
 use alloc::string::{String, ToString};
 use alloc::vec;
 use alloc::vec::Vec;
@@ -38,6 +40,15 @@ fn roce(name: &str, address: &str) -> DeviceInfo {
     device(name, &[(0, RoceV2, address)])
 }
 
+/// Without IPoIB. Its unused GID entries show, as on a real port.
+fn infiniband(name: &str, guid: u8, keys: &[u16]) -> DeviceInfo {
+    let own = alloc::format!("fe80::8000:0:0:{guid}");
+    let table = [(0, InfiniBand, &own[..]), (1, InfiniBand, "fe80::"), (2, InfiniBand, "fe80::")];
+    changed(device(name, &table), |port| {
+        (port.addresses, port.partition_keys) = (vec![], keys.into())
+    })
+}
+
 fn changed(mut device: DeviceInfo, change: impl FnOnce(&mut PortInfo)) -> DeviceInfo {
     change(&mut device.ports[0]);
     device
@@ -45,8 +56,31 @@ fn changed(mut device: DeviceInfo, change: impl FnOnce(&mut PortInfo)) -> Device
 
 /// The names of the pair that is chosen at `turn`.
 fn pair(ours: &[DeviceInfo], theirs: &[DeviceInfo], policy: &PathPolicy, turn: u64) -> String {
-    match choose_pair(ours, &offers(theirs, &PathPolicy::new()), ip("10.0.0.9"), policy, turn) {
-        Ok((path, peer)) => {
+    named(ours, choose(ours, theirs, ["172.16.0.1", "172.16.0.9"], policy, turn))
+}
+
+/// With the carrier between these two addresses.
+fn choose(
+    ours: &[DeviceInfo],
+    theirs: &[DeviceInfo],
+    [source, destination]: [&str; 2],
+    policy: &PathPolicy,
+    turn: u64,
+) -> Result<Choice, NoPath> {
+    let dialled = Dialled { source: Some(ip(source)), destination: Some(ip(destination)) };
+    choose_pair(
+        ours,
+        &offers(theirs, &PathPolicy::new(), ip(destination)),
+        dialled,
+        policy,
+        turn,
+        &[],
+    )
+}
+
+fn named(ours: &[DeviceInfo], chosen: Result<Choice, NoPath>) -> String {
+    match chosen {
+        Ok(Choice { path, peer, .. }) => {
             let local = ours.iter().find(|device| device.id == path.attachment.device).unwrap();
             [&local.name[..], &peer.device].join("-")
         }
@@ -100,31 +134,29 @@ fn both_ends_get_one_version_and_the_family_that_was_dialled() {
     let table = [(0, RoceV2, "fd00::9"), (1, RoceV2, "10.9.9.9"), (2, RoceV2, "10.0.0.9")];
     let theirs = [device("b", &table)];
     for (dialled, local) in [("10.0.0.9", 5), ("10.9.9.9", 5), ("fd00::9", 3)] {
-        let offered = offers(&theirs, &policy);
-        let (path, peer) = choose_pair(&ours, &offered, ip(dialled), &policy, 0).unwrap();
+        let Choice { path, peer, .. } =
+            choose(&ours, &theirs, ["::", dialled], &policy, 0).unwrap();
         assert_eq!((path.gid_index, peer.gid.ip()), (local, ip(dialled)));
         assert_eq!(locate(&theirs, &peer, &policy).unwrap().gid, peer.gid);
     }
     let v1_only = [device("b", &[(0, RoceV1, "10.0.0.9")])];
-    let offered = offers(&v1_only, &policy);
-    assert_eq!(choose_pair(&ours, &offered, ip("10.0.0.9"), &policy, 0).unwrap().0.gid_index, 4);
+    assert_eq!(choose(&ours, &v1_only, ["::", "10.0.0.9"], &policy, 0).unwrap().path.gid_index, 4);
 
     let answer = Descriptor { gid: Some(ip("fd00::9").into()), ..Descriptor::new(5, 5) };
     assert_eq!(choose_local(&ours, Some(&answer), &policy, 0).unwrap().gid_index, 3);
 }
 
 #[test]
-fn a_shared_zone_goes_first_then_infiniband_and_equals_take_turns() {
-    let infiniband = |name| device(name, &[(0, InfiniBand, "fe80::1")]);
-    let ours = [roce("a", "10.1.0.1"), roce("b", "10.2.0.1"), infiniband("i")];
-    let theirs = [roce("x", "10.1.0.9"), roce("y", "10.3.0.9"), infiniband("j")];
+fn a_shared_zone_goes_first_then_infiniband_and_without_routes_the_nearest_address() {
+    let ours = [roce("a", "10.1.0.1"), roce("b", "10.2.0.1"), infiniband("i", 1, &[0xffff])];
+    let theirs = [roce("x", "10.1.0.9"), roce("y", "10.3.0.9"), infiniband("j", 9, &[0xffff])];
     let turns = |policy: &PathPolicy| {
         (0..5).map(|turn| pair(&ours, &theirs, policy, turn)).collect::<Vec<_>>()
     };
     let (any, subnet) = (PathPolicy::new, |text| Subnet::new(ip(text), 16));
 
     assert_eq!(turns(&any()), ["i-j"; 5]);
-    assert_eq!(turns(&any().transport(Transport::Roce)), ["a-x", "b-x", "a-y", "b-y", "a-x"]);
+    assert_eq!(turns(&any().transport(Transport::Roce)), ["a-x"; 5]);
     assert_eq!(
         turns(&any().zone("rack", subnet("10.2.0.0")).zone("rack", subnet("10.3.0.0"))),
         ["b-y"; 5]
@@ -165,10 +197,13 @@ fn an_acceptor_takes_only_a_port_and_gid_that_it_has_and_offers() {
         port: 1,
         kind: RoceV2,
         gid: ip(gid).into(),
+        partition_key: None,
     };
     let policy = PathPolicy::new().device("a");
-    assert_eq!(offers(&ours, &policy).len(), 1);
+    assert_eq!(offers(&ours, &policy, ip("10.0.0.1")).len(), 1);
     assert!(locate(&ours, &named("a", "10.0.0.1"), &policy).is_ok());
+    assert!(locate(&ours, &named("renamed", "10.0.0.1"), &policy).is_ok());
+    assert!(locate(&ours, &named("renamed", "10.0.0.2"), &policy).is_err());
     assert!(locate(&ours, &named("a", "10.0.0.2"), &policy).unwrap_err().is_transient());
     assert!(!locate(&ours, &named("b", "10.0.0.2"), &policy).unwrap_err().is_transient());
 }

@@ -7,12 +7,12 @@ use std::mem::ManuallyDrop;
 use std::os::fd::RawFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use verbatim_rdma::backend::failure::{Call, Errno, Failure};
 
 use crate::error::{Result, check, created};
 use crate::fork::Process;
+use crate::survey::explain;
 use crate::sys::{self, Api};
 
 /// A kind of object that a library creates and we must destroy.
@@ -50,24 +50,52 @@ objects! {
     rdma_cm_id: DestroyId, |api, it| (api.cm.rdma_destroy_id)(it);
 }
 
+/// What an object needs, which leads to its device if it has one.
+pub(crate) trait Footing {
+    /// Whether that device has failed or been removed.
+    fn is_lost(&self) -> bool;
+}
+
+/// rdma_cm's channel is no device's.
+impl Footing for () {
+    fn is_lost(&self) -> bool {
+        false
+    }
+}
+
+impl<T: Footing> Footing for Arc<T> {
+    fn is_lost(&self) -> bool {
+        T::is_lost(self)
+    }
+}
+
+impl<T: Footing, Other> Footing for (T, Other) {
+    fn is_lost(&self) -> bool {
+        self.0.is_lost()
+    }
+}
+
+impl<T: Object, Needs: Footing> Footing for Handle<T, Needs> {
+    fn is_lost(&self) -> bool {
+        self.needs.is_lost()
+    }
+}
+
 /// A live object, and the `Needs` that must outlive it.
 #[derive(Debug)]
-pub(crate) struct Handle<T: Object, Needs = ()> {
+pub(crate) struct Handle<T: Object, Needs: Footing = ()> {
     pub api: &'static Api,
     object: NonNull<T>,
     needs: ManuallyDrop<Needs>,
     process: Process,
 }
 
-/// Whether this process has seen a device go.
-pub(crate) static DEVICE_LOST: AtomicBool = AtomicBool::new(false);
-
 // SAFETY: both libraries are thread-safe, and no object is tied to the thread that made it.
-unsafe impl<T: Object, Needs: Send> Send for Handle<T, Needs> {}
+unsafe impl<T: Object, Needs: Footing + Send> Send for Handle<T, Needs> {}
 // SAFETY: as above.
-unsafe impl<T: Object, Needs: Sync> Sync for Handle<T, Needs> {}
+unsafe impl<T: Object, Needs: Footing + Sync> Sync for Handle<T, Needs> {}
 
-impl<T: Object, Needs> Handle<T, Needs> {
+impl<T: Object, Needs: Footing> Handle<T, Needs> {
     /// Takes what the constructor `call` has just returned.
     ///
     /// # Safety
@@ -76,7 +104,7 @@ impl<T: Object, Needs> Handle<T, Needs> {
     pub unsafe fn new(api: &'static Api, call: Call, object: *mut T, needs: Needs) -> Result<Self> {
         Ok(Self {
             api,
-            object: created(call, object)?,
+            object: created(call, object).map_err(explain::creation)?,
             needs: ManuallyDrop::new(needs),
             process: Process::current(),
         })
@@ -119,7 +147,7 @@ impl<T: Object, Needs> Handle<T, Needs> {
         let result = unsafe { T::destroy(self.api, self.as_ptr()) };
         // The kernel has already destroyed the objects of an unplugged device. But a live device's
         // firmware can give EIO too, and then the object still points at what it needs.
-        let unplugged = |it: Failure| it.errno == Errno::EIO && DEVICE_LOST.load(Ordering::Relaxed);
+        let unplugged = |it: Failure| it.errno == Errno::EIO && self.needs.is_lost();
         if result.err().is_none_or(unplugged) {
             // SAFETY: this is the last use of the handle.
             unsafe { ManuallyDrop::drop(&mut self.needs) };
@@ -128,7 +156,7 @@ impl<T: Object, Needs> Handle<T, Needs> {
     }
 }
 
-impl<T: Object, Needs> Drop for Handle<T, Needs> {
+impl<T: Object, Needs: Footing> Drop for Handle<T, Needs> {
     fn drop(&mut self) {
         // SAFETY: nothing follows a drop. Those who want to hear of a failure call `destroy`.
         let _ = unsafe { self.release() };
@@ -149,3 +177,6 @@ pub(crate) fn watch(registry: Option<&mio::Registry>, fd: RawFd, token: mio::Tok
         .register(&mut mio::unix::SourceFd(&fd), token, mio::Interest::READABLE)
         .map_err(|error| crate::error::from_io(Call::Poller, &error))
 }
+
+#[cfg(test)]
+mod tests;
