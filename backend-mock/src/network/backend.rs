@@ -3,6 +3,7 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 use std::{fmt, io};
 
 use verbatim_core::action::{Access, Action, Done, Outcome, Protection, Registration};
@@ -13,6 +14,7 @@ use verbatim_core::time::Instant;
 use verbatim_core::work::{Batch, Completion};
 use verbatim_rdma::backend::{Backend, Host, PartialPost, Report};
 
+use super::bell::Bell;
 use super::{MockHost, Network, ram};
 use crate::world::{EndpointId, HostId, Place, Resource, call_of};
 
@@ -94,11 +96,13 @@ pub struct Mock {
     id: EndpointId,
     virtual_time: bool,
     carrier: bool,
+    bell: Option<Arc<Bell>>,
+    preemption: Option<Duration>,
 }
 
 impl Mock {
     pub(super) fn new(host: MockHost, id: EndpointId, virtual_time: bool) -> Self {
-        Self { host, id, virtual_time, carrier: true }
+        Self { host, id, virtual_time, carrier: true, bell: None, preemption: None }
     }
 
     /// Its name in a [`Choice`](crate::Choice).
@@ -116,6 +120,17 @@ impl Mock {
     #[must_use]
     pub fn with_tcp_carrier(mut self) -> Self {
         self.carrier = self.virtual_time;
+        self
+    }
+
+    /// Has the thread stand still for `time` whenever the endpoint has asked for a wake-up, as a
+    /// busy host's scheduler may. That is when a loop that can lose one does.
+    ///
+    /// It then wakes as a device does, by a descriptor that [`ready`](Backend::ready) must read
+    /// before it can be armed again.
+    #[must_use]
+    pub fn preempted(mut self, time: Duration) -> Self {
+        self.preemption = Some(time);
         self
     }
 
@@ -148,9 +163,17 @@ unsafe impl Backend for Mock {
         self.carrier
     }
 
-    fn attach(&mut self, _: mio::Registry, waker: Waker) -> io::Result<()> {
+    fn attach(&mut self, registry: mio::Registry, waker: Waker) -> io::Result<()> {
+        self.bell = self.preemption.map(|_| Bell::new(&registry).map(Arc::new)).transpose()?;
+        let waker = self.bell.clone().map_or(waker, Waker::from);
         self.network().lock().sleepers[self.id.index()].waker = Some(waker);
         Ok(())
+    }
+
+    fn ready(&mut self, _: mio::Token) {
+        if self.bell.as_ref().is_some_and(|bell| bell.silence()) {
+            self.network().lock().sleepers[self.id.index()].rung = false;
+        }
     }
 
     unsafe fn submit(&mut self, ticket: Ticket, action: Action) {
@@ -189,12 +212,16 @@ unsafe impl Backend for Mock {
     }
 
     fn arm(&mut self) -> Option<Instant> {
-        self.network().with(|fabric| {
+        let due = self.network().with(|fabric| {
             let due = fabric.next_due().filter(|_| !self.virtual_time);
             let sleeper = &mut fabric.sleepers[self.id.index()];
-            (sleeper.armed, sleeper.until) = (true, due);
+            (sleeper.armed, sleeper.until) = (!(sleeper.rung && self.bell.is_some()), due);
             if fabric.world.has_news(self.id) { Some(Instant::ZERO) } else { due }
-        })
+        });
+        if let Some(time) = self.preemption {
+            std::thread::sleep(time);
+        }
+        due
     }
 }
 

@@ -54,8 +54,19 @@ impl fmt::Debug for Hold {
 pub(crate) struct Sleeper {
     pub waker: Option<Waker>,
     pub armed: bool,
+    /// It has been woken since it last read its bell. If it has one, arming then does nothing.
+    pub rung: bool,
     /// When it wakes by itself.
     pub until: Option<Instant>,
+}
+
+impl Sleeper {
+    /// Uses up its arming, and gives what wakes it.
+    pub fn ring(&mut self) -> Option<Waker> {
+        let waker = std::mem::take(&mut self.armed).then(|| self.waker.clone())?;
+        self.rung = waker.is_some();
+        waker
+    }
 }
 
 #[derive(Debug)]

@@ -1,6 +1,7 @@
 //! A world that endpoints can run on: shared, with a clock, and moving real bytes.
 
 mod backend;
+mod bell;
 mod fabric;
 mod host;
 mod ram;
@@ -144,20 +145,14 @@ impl Network {
 
         let mut wakers = SmallVec::<[Waker; 4]>::new();
         for endpoint in fabric.world.stirred.iter_mut().flat_map(|stirred| stirred.drain(..)) {
-            let sleeper = &mut fabric.sleepers[endpoint.index()];
-            if std::mem::take(&mut sleeper.armed) {
-                wakers.extend(sleeper.waker.clone());
-            }
+            wakers.extend(fabric.sleepers[endpoint.index()].ring());
         }
         // The caller may never poll again, so no sleeper may sleep past what is now in flight.
         if !fabric.is_virtual()
             && let Some(due) = fabric.next_due()
         {
             let oversleeps = |it: &&mut Sleeper| it.armed && it.until.is_none_or(|time| time > due);
-            for sleeper in fabric.sleepers.iter_mut().filter(oversleeps) {
-                sleeper.armed = false;
-                wakers.extend(sleeper.waker.clone());
-            }
+            wakers.extend(fabric.sleepers.iter_mut().filter(oversleeps).filter_map(Sleeper::ring));
         }
         let violation = fabric.world.violation().filter(|_| innocent && fabric.panics);
         drop(guard);

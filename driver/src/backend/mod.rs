@@ -97,6 +97,8 @@ pub unsafe trait Backend {
     fn attach(&mut self, registry: mio::Registry, waker: Waker) -> io::Result<()>;
 
     /// The descriptor with this token has become ready. The next polls must read it dry.
+    ///
+    /// This may use up an [`arm`](Self::arm), so the endpoint arms again before it sleeps.
     fn ready(&mut self, token: mio::Token) {
         let _ = token;
     }

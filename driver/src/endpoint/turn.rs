@@ -226,8 +226,10 @@ impl<B: Backend> Endpoint<B> {
         }
         if std::mem::take(&mut self.asleep) || now >= self.descriptors_due {
             self.descriptors_due = now + DESCRIPTOR_PERIOD;
-            if self.read_descriptors(Some(Duration::ZERO)).is_err() {
-                (self.descriptors_due, worked) = (Instant::ZERO, true);
+            match self.read_descriptors(Some(Duration::ZERO)) {
+                // Reading a device's event ends its arming, though its completions may be long gone.
+                Ok(heard) => worked |= heard,
+                Err(_) => (self.descriptors_due, worked) = (Instant::ZERO, true),
             }
         }
         worked |= self.read_reports(now) | self.read_completions(now, done);
@@ -237,12 +239,17 @@ impl<B: Backend> Endpoint<B> {
         worked
     }
 
-    fn read_descriptors(&mut self, timeout: Option<Duration>) -> io::Result<()> {
-        let Some(poller) = &mut self.poller else { return Ok(()) };
+    /// Says whether one of the backend's was ready.
+    fn read_descriptors(&mut self, timeout: Option<Duration>) -> io::Result<bool> {
+        let (Some(poller), mut heard) = (&mut self.poller, false) else { return Ok(false) };
         poller.read(timeout, |token| match &mut self.tcp {
             Some(tcp) if token.0 >= TOKEN_LIMIT => tcp.ready(token),
-            _ => self.backend.ready(token),
-        })
+            _ => {
+                heard = true;
+                self.backend.ready(token);
+            }
+        })?;
+        Ok(heard)
     }
 
     #[inline(always)]

@@ -204,3 +204,28 @@ fn an_endpoint_shares_a_poll_with_sockets_and_their_waker_and_is_silent_when_idl
     assert!(events.is_empty());
     Ok(())
 }
+
+/// A completion is polled before its event is read. If that event is then read between the next
+/// arming and the sleep, the arming is gone.
+#[test]
+fn a_thread_that_is_preempted_just_after_arming_still_wakes() -> Checked {
+    let (server, client) = pair(Profile::Roce);
+    let mut rig = Rig::real_time([server.backend().preempted(MS), client.backend()])?;
+    let address = rig.listen(SERVER, server.address(0), ListenConfig::new())?;
+    let (ours, theirs) =
+        rig.link((CLIENT, Config::new()), (SERVER, Config::new()), address.into(), 0)?;
+    for _ in 0..20 {
+        let [first, second] = [(); 2].map(|()| rig.buffer(ours, b"x"));
+        (0..2).try_for_each(|_| rig.receive(theirs, 1, 0).map(drop))?;
+        rig.run_for(MS)?;
+        let now = rig[theirs].now();
+        rig[theirs].set_timer(0, now);
+        assert!(matches!(rig[theirs].poll_event(), Some(Event::Timer { .. })));
+        rig[ours].send(ours.connection, first?, 0)?;
+        rig[ours].flush();
+        assert_eq!(std::iter::from_fn(|| rig[theirs].poll_event()).count(), 1);
+        rig[ours].send(ours.connection, second?, 0)?;
+        assert_eq!(rig.contents(theirs, Opcode::Receive)?, b"x");
+    }
+    Ok(())
+}
