@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_uint;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use verbatim_rdma::backend::action::{Access, Registration};
 use verbatim_rdma::backend::device::DeviceInfo;
@@ -33,6 +33,17 @@ pub fn locked_memory_limit() -> Option<u64> {
     // SAFETY: the call only writes the limit.
     let known = unsafe { libc::getrlimit64(libc::RLIMIT_MEMLOCK, &mut limit) } == 0;
     (known && limit.rlim_cur != libc::RLIM64_INFINITY).then_some(limit.rlim_cur)
+}
+
+/// Whether this thread has `CAP_IPC_LOCK` where it counts, which is in the first user namespace.
+fn may_lock_any_amount() -> bool {
+    static FIRST: LazyLock<bool> = LazyLock::new(|| {
+        let map = std::fs::read_to_string("/proc/self/uid_map");
+        map.is_ok_and(|map| map.split_whitespace().eq(["0", "0", "4294967295"]))
+    });
+    let sets = rustix::thread::capabilities(None);
+    sets.is_ok_and(|sets| sets.effective.contains(rustix::thread::CapabilitySet::IPC_LOCK))
+        && *FIRST
 }
 
 /// A number that nothing in this process has had.
@@ -293,6 +304,16 @@ unsafe impl Host for SharedHost {
 
     fn has_lost(&self, device: DeviceId) -> bool {
         self.process.is_current() && !lock(&self.roster).devices.iter().any(|it| it.id() == device)
+    }
+
+    fn pin_limit(&self, device: DeviceId) -> Option<u64> {
+        // siw counts for itself, and knows of no privilege.
+        locked_memory_limit()
+            .filter(|_| self.transfers_outlive_keys(device) || !may_lock_any_amount())
+    }
+
+    fn transfers_outlive_keys(&self, device: DeviceId) -> bool {
+        self.find_device(|it| it.id() == device).is_some_and(|device| device.is_siw())
     }
 
     fn locked_memory_limit(&self) -> Option<u64> {

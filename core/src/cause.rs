@@ -92,6 +92,14 @@ pub enum Cause {
     Leaked,
     #[error("{address} is link-local, and has no scope to say on which interface")]
     NoScope { address: Ipv6Addr },
+    /// `here` says that the backlog is this side's, and not the peer's.
+    #[error(
+        "unread messages filled {} backlog_limit of {limit} bytes, and a later one was awaited",
+        if *here { "this side's" } else { "the peer's" }
+    )]
+    BacklogFull { limit: u32, here: bool },
+    #[error("the peer held up a cancelled operation for too long")]
+    Unresponsive,
 }
 
 /// A rejection's reason and data.
@@ -183,6 +191,8 @@ impl Cause {
             Self::Refused(_) => "refused",
             Self::Leaked => "leaked",
             Self::NoScope { .. } => "no_scope",
+            Self::BacklogFull { .. } => "backlog_full",
+            Self::Unresponsive => "unresponsive",
         }
     }
 
@@ -193,7 +203,11 @@ impl Cause {
             Self::CloseTimedOut => {
                 "check that the peer receives all it is sent, or allow more time"
             }
-            Self::Silent => "check that the peer is up and polls its endpoint, and the network",
+            Self::Silent => "check that the peer's host is up, and the network",
+            Self::BacklogFull { .. } => {
+                "the receiver must take or discard every message, or raise its backlog_limit"
+            }
+            Self::Unresponsive => "check that the peer polls its endpoint, or raise stall_timeout",
             Self::Violation(_) => "check that the peer uses a channel too, and see its log",
             Self::Refused(_) => "lower the channel's packet size or window",
             Self::TimedOut { step: Step::AwaitSetup } => "call `proceed` after the Setup event",
@@ -258,6 +272,7 @@ impl Cause {
             | Self::Finished
             | Self::Goodbye
             | Self::CloseTimedOut
+            | Self::BacklogFull { .. }
             | Self::Violation(_)
             | Self::Refused(_)
             | Self::BadOutcome { .. } => false,

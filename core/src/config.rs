@@ -61,7 +61,7 @@ impl Config {
             reads: ReadDepths { issued: 16, served: 16 },
             private_data: Vec::new(),
             source: None,
-            protection: Protection::Shared,
+            protection: Protection::Automatic,
             ack_timeout: 16,
             retries: 6,
             rnr_retries: 7,
@@ -133,7 +133,7 @@ impl Config {
         self
     }
 
-    /// Which protection domain to use (the endpoint's shared one).
+    /// Which protection domain to use (one of its own, unless the program shares one).
     pub const fn protection(mut self, protection: Protection) -> Self {
         self.protection = protection;
         self

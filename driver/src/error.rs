@@ -16,7 +16,9 @@ pub enum Error {
     Call(Failure),
     #[error("registering {} failed ({}: {}): {}", Size(*length), failure.call.name(), failure.errno, Advice(*failure, *limit))]
     Registration { length: u64, failure: Failure, limit: Option<u64> },
-    #[error("the buffer is of another protection domain: allocate it from the connection's own")]
+    #[error(
+        "the buffer is of another protection domain: allocate it from the connection's own, or call shared_domain before you connect"
+    )]
     ForeignBuffer,
     #[error("the protection domain was dropped, or is another host's: keep one from this host")]
     ForeignDomain,

@@ -36,12 +36,14 @@ pub fn frames(bytes: &[u8]) {
 }
 
 pub fn channel(dice: &mut Dice) -> ChannelConfig {
-    let wider = ChannelConfig::new().window(3, 8).packet_size(512).eager_limit(1000);
+    let wider =
+        ChannelConfig::new().window(3, 8).packet_size(512).eager_limit(1000).backlog_limit(5000);
     dice.one_of([ChannelConfig::smallest(), wider]).message_limit(70_000)
 }
 
 pub fn hello(dice: &mut Dice) -> Vec<u8> {
     let hello = Hello {
+        features: Hello::NOTICES,
         credits: dice.one_of([3, 8, u16::MAX]),
         packet: dice.one_of([128, 4096]),
         message_limit: dice.one_of([1 << 20, 100]),
@@ -135,7 +137,8 @@ fn frame(dice: &mut Dice) -> Frame {
         13 => Frame::Release { id },
         14 => Frame::Reclaim { count: id },
         15 => Frame::Goodbye,
-        _ => Frame::Finish,
+        _ => [Frame::Finish, Frame::Sync, Frame::Synced, Frame::Overrun { limit: 0 }]
+            [usize::from(id % 4)],
     }
 }
 
@@ -165,11 +168,23 @@ pub fn call(bench: &mut Bench, connection: ConnectionId, dice: &mut Dice) -> Opt
         4 => Call::Peek { filter: filter(dice) },
         5 => Call::Claim { filter: filter(dice) },
         6 => Call::Unclaim { claim: dice.pick(&names.claims)? },
-        7 => Call::Restore { envelope: dice.pick(&names.envelopes)?, key: None },
+        7 => {
+            let envelope = dice.pick(&names.envelopes)?;
+            dice.one_of([
+                Call::Restore { envelope, key: None },
+                Call::Discard { envelope },
+                Call::Hold { envelope },
+            ])
+        }
         8 => Call::Cancel { key: Key(dice.below(8) as u32), reason: Interruption::Cancelled },
         9 => Call::Write { connection, length: dice.length() },
         10 => Call::Read { connection, length: dice.length() },
-        11 => dice.one_of([Call::EndStream { connection }, Call::Finish { connection }]),
+        11 => dice.one_of([
+            Call::EndStream { connection },
+            Call::Finish { connection },
+            Call::Sync { connection },
+            Call::Linger { connection },
+        ]),
         12 => Call::Grant { connection, key, length: dice.length(), access: access(dice) },
         13 => {
             let segments = vec![Segment { address: 1 << 40, length: dice.length(), key: 9 }].into();

@@ -82,6 +82,14 @@ unsafe impl Host for SharedHost {
         self.network.inspect(|world| !world.has_device(self.id, device))
     }
 
+    fn transfers_outlive_keys(&self, device: DeviceId) -> bool {
+        self.network.inspect(|world| world.is_iwarp_device(self.id, device))
+    }
+
+    fn hold_still(&self, copy: &mut dyn FnMut()) {
+        self.network.inspect(|_| copy());
+    }
+
     fn locked_memory_limit(&self) -> Option<u64> {
         self.network.inspect(|world| world.limit(self.id, Resource::LockedMemory))
     }

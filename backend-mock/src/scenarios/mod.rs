@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use verbatim_rdma::{Config, EndpointConfig, ListenConfig, Protection, RetryPolicy, Setup};
 
-pub use self::channel::{channel_calls, conversation, conversations, reconnects};
+pub use self::channel::{channel_calls, conversation, conversations, reconnects, service};
 use self::client::Client;
 use self::monkey::Monkey;
 use self::server::Server;
@@ -34,6 +34,7 @@ pub fn all() -> Vec<(&'static str, Simulation)> {
         ("channel-conversations", conversations()),
         ("channel-reconnects", reconnects()),
         ("channel-calls", channel_calls()),
+        ("channel-service", service()),
     ]
 }
 

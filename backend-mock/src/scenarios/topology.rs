@@ -129,7 +129,7 @@ impl Program for Pathfinder {
                 node.reach("there was no path");
                 self.gave_up = true;
             }
-            Event::Ended { cause, .. } if node.is_undisturbed() => {
+            Event::Ended { cause, .. } if !node.has_met_trouble() => {
                 return Err(format!("a path exists, but the connection ended: {cause}").into());
             }
             _ => {}

@@ -7,8 +7,9 @@ use std::error::Error;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
+use std::time::Duration;
 
-use verbatim_rdma::{CancelToken, Endpoint, EndpointConfig, Event};
+use verbatim_rdma::{CancelToken, Endpoint, EndpointConfig, Event, Instant};
 
 use super::{Mark, Summary};
 use crate::random::Random;
@@ -84,6 +85,7 @@ pub struct Node {
     pub(super) endpoint: Endpoint<Mock>,
     pub(super) token: CancelToken,
     pub(super) exiting: bool,
+    pub(super) paused_until: Instant,
     pub(super) commons: Rc<RefCell<Commons>>,
 }
 
@@ -115,11 +117,16 @@ impl Node {
         self.exiting = true;
     }
 
-    /// Whether no trouble has struck yet.
-    pub(crate) fn is_undisturbed(&self) -> bool {
+    /// Leaves its endpoint unpolled for `time`, as a program does that is busy with something else.
+    pub fn pause(&mut self, time: Duration) {
+        self.paused_until = self.now() + time;
+    }
+
+    /// Whether any trouble has struck in this run so far. Until then, a program can expect success.
+    pub fn has_met_trouble(&self) -> bool {
         let noted =
             self.commons.borrow().summary.marks().any(|it| matches!(it.0, Mark::Trouble(_)));
-        !noted && self.backend().mock_host().network().lock().sprung.is_empty()
+        noted || !self.backend().mock_host().network().lock().sprung.is_empty()
     }
 
     /// Counts a path of the program's own in the [`Summary`].

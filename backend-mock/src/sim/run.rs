@@ -244,9 +244,9 @@ impl<'a> Run<'a> {
                 };
                 let at =
                     *live.polls_at.get_or_insert_with(|| self.now + Duration::from_nanos(lag()));
-                offer(at, Next::Poll(index));
+                offer(at.max(live.node.paused_until), Next::Poll(index));
             } else if let Wake::At(at, _) = wake {
-                offer(at, Next::Poll(index));
+                offer(at.max(live.node.paused_until), Next::Poll(index));
             }
         }
         first
@@ -320,7 +320,14 @@ impl<'a> Run<'a> {
         endpoint.keep_journal();
         let shadow = Shadow::new(Checked::new(endpoint.engine().clone(), endpoint.backend().id()));
         let (token, commons) = (CancelToken::new(), Rc::clone(&self.commons));
-        let node = Node { id: NodeId(index), endpoint, token, exiting: false, commons };
+        let node = Node {
+            id: NodeId(index),
+            endpoint,
+            token,
+            exiting: false,
+            paused_until: Instant::ZERO,
+            commons,
+        };
         self.lives[index] =
             Some(Live { program: Some((role.make)()), node, shadow, polls_at: None });
         self.call(index, |program, node| program.start(node))

@@ -134,7 +134,9 @@ impl World {
         let iwarp = spec.profile == Profile::Iwarp;
 
         let mut spans = SmallVec::new();
-        for &Segment { address, length, key } in segments {
+        let knocks =
+            iwarp && opcode == Opcode::Read && matches!(segments, [Segment { length: 0, .. }]);
+        for &Segment { address, length, key } in if knocks { &[] } else { segments } {
             rule(length > 0, "no segment is empty, since some devices read 0 as 2 GiB")?;
             let found = self.span(site.host, key, address, length).filter(|_| key % 2 == 0);
             let (span, region) = found.ok_or(Stop::Broke("a segment lies in a live region"))?;
@@ -178,6 +180,10 @@ impl World {
         }
         if opcode == Opcode::Read {
             rule(count <= spec.limits.read_segments, "a read has no more segments than allowed")?;
+            rule(
+                count > 0 || !iwarp,
+                "an iWARP read has a segment, since siw looks at one anyway",
+            )?;
             let moves = queue_pair.reads.issued > 0 || state != State::ReadyToSend;
             rule(moves, "no read is posted at depth 0, where it would wait for ever")?;
         }

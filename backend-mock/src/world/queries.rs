@@ -6,6 +6,7 @@ use verbatim_core::id::{AttemptId, DeviceId, RegionId};
 use verbatim_core::work::{Queue, WorkId};
 
 use super::{EndpointId, Holder, HostId, Key, World};
+use crate::Profile;
 
 impl World {
     pub(crate) fn has_result(&self, endpoint: EndpointId) -> bool {
@@ -48,6 +49,10 @@ impl World {
 
     pub(crate) fn has_address(&self, ip: IpAddr) -> bool {
         self.host_at(ip).is_some()
+    }
+
+    pub(crate) fn is_iwarp_device(&self, host: HostId, device: DeviceId) -> bool {
+        self.site_of(host, device).is_ok_and(|it| self.device(it).spec.profile == Profile::Iwarp)
     }
 
     pub(crate) fn device_count(&self, host: HostId) -> usize {

@@ -55,6 +55,11 @@ fn a_reconnecting_channel_reports_true_fates_and_replays_nothing() {
     );
 }
 
+#[test]
+fn what_a_service_s_senders_are_told_is_true_and_every_call_ends() {
+    reaches(&scenarios::service(), &["a receive was too short", "a client stalled"]);
+}
+
 #[cfg(feature = "proptest")]
 #[test]
 fn random_calls_on_channels_keep_every_promise() {

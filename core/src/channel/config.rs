@@ -23,6 +23,11 @@ pub struct ChannelConfig {
     pub(super) stream_budget: u32,
     pub(super) keepalive: Option<Duration>,
     pub(super) close_timeout: Duration,
+    pub(super) backlog_limit: u32,
+    pub(super) stall_timeout: Duration,
+    /// What its hello offers. A trace that does not say is of a release that offered nothing.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub(super) features: u16,
 }
 
 impl ChannelConfig {
@@ -43,6 +48,9 @@ impl ChannelConfig {
             stream_budget: 256 << 10,
             keepalive: Some(Duration::from_secs(30)),
             close_timeout: Duration::from_secs(10),
+            backlog_limit: 32 << 20,
+            stall_timeout: Duration::from_secs(10),
+            features: Hello::NOTICES,
         }
     }
 
@@ -82,11 +90,26 @@ impl ChannelConfig {
         self
     }
 
-    /// How much is kept of messages that nobody has received (256 KiB, at least 1 KiB).
+    /// How much the peer may send ahead of this side's receives (256 KiB, at least 1 KiB).
     ///
     /// An eager message counts as its length and 64 bytes more, and any other as 512 bytes.
     pub const fn message_budget(mut self, bytes: u32) -> Self {
         self.message_budget = bytes;
+        self
+    }
+
+    /// How much more is kept of messages that the program leaves lying or puts back (32 MiB).
+    ///
+    /// A message goes to this backlog when it stands in the way of one that the program waits for.
+    pub const fn backlog_limit(mut self, bytes: u32) -> Self {
+        self.backlog_limit = bytes;
+        self
+    }
+
+    /// How long a full backlog may hold the channel up before it ends, and the longest that a
+    /// cancel waits for the peer (10 s).
+    pub const fn stall_timeout(mut self, timeout: Duration) -> Self {
+        self.stall_timeout = timeout;
         self
     }
 
@@ -96,15 +119,16 @@ impl ChannelConfig {
         self
     }
 
-    /// How long the peer may be silent before the channel ends (30 s), or `None` for ever.
+    /// How long the peer's host may be silent before the channel ends (30 s), or `None` for ever.
     ///
-    /// A quiet peer is asked after half of this. It answers only while its endpoint is polled.
+    /// A quiet peer is asked after half of this. Its device answers, however busy its program is.
     pub const fn keepalive(mut self, timeout: Option<Duration>) -> Self {
         self.keepalive = timeout;
         self
     }
 
-    /// How long a graceful close may take, whichever side began it (10 s).
+    /// How long a graceful close may take, whichever side began it (10 s). An endpoint that is
+    /// dropped lingers for no longer.
     pub const fn close_timeout(mut self, timeout: Duration) -> Self {
         self.close_timeout = timeout;
         self
@@ -118,7 +142,9 @@ impl ChannelConfig {
         Setting::EagerLimit.check(self.eager_limit, 0..=1 << 20)?;
         Setting::MessageBudget.check(self.message_budget, Hello::SMALLEST_BUDGET..=1 << 30)?;
         Setting::StreamBudget.check(self.stream_budget, 0..=1 << 30)?;
-        if self.close_timeout.is_zero() || self.keepalive.is_some_and(|time| time.is_zero()) {
+        let mut timeouts =
+            [self.close_timeout, self.stall_timeout].into_iter().chain(self.keepalive);
+        if timeouts.any(|time| time.is_zero()) {
             return Err(ConfigError::ZeroTimeout);
         }
         Ok(())
@@ -126,6 +152,7 @@ impl ChannelConfig {
 
     pub(super) fn hello(&self, data: Vec<u8>) -> Hello {
         Hello {
+            features: self.features,
             credits: self.least,
             packet: self.packet,
             message_limit: self.message_limit,

@@ -64,6 +64,15 @@ pub enum Input<'a> {
     Advance,
     /// Turn all that is waiting into packets, and post receives again.
     Flush,
+    /// Drop a message that waits. Answers [`Reply::TooLate`] if it does not.
+    Discard { envelope: Envelope },
+    /// Keep a message that waits, even if its sender withdraws it.
+    Hold { envelope: Envelope },
+    /// Ask whether the peer has all of the stream. If not yet, `Writable` says when to ask again.
+    Sync { connection: ConnectionId },
+    /// [`Finish`](Self::Finish), and find out what the peer's device has: see
+    /// [`Engine::undelivered`](crate::Engine::undelivered).
+    Linger { connection: ConnectionId },
 }
 
 impl Input<'_> {
@@ -102,6 +111,10 @@ impl Input<'_> {
             Self::Segments(segments) => Input::Segments(own(segments)),
             Self::Advance => Input::Advance,
             Self::Flush => Input::Flush,
+            Self::Discard { envelope } => Input::Discard { envelope },
+            Self::Hold { envelope } => Input::Hold { envelope },
+            Self::Sync { connection } => Input::Sync { connection },
+            Self::Linger { connection } => Input::Linger { connection },
         }
     }
 }
@@ -121,7 +134,7 @@ pub enum Reply {
     Found(Envelope),
     /// The message that was set aside.
     Claimed(Claim),
-    /// The operation is past recall, and will end as if nothing had been asked.
+    /// The operation is past recall, or the message has gone.
     TooLate,
 }
 

@@ -3,6 +3,8 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use super::parts::Kind;
+
 /// The caller's name for a channel operation and its buffer.
 ///
 /// Keys are dense, like the indices of a slab: a new one is either free again or the lowest that
@@ -21,13 +23,20 @@ impl Key {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Block(pub u32);
 
+impl Block {
+    /// Whether its channel can go on without it.
+    pub fn is_optional(self) -> bool {
+        Kind::of(self) != Kind::Base
+    }
+}
+
 /// Where the machines copy payloads to and from.
 ///
 /// No decision depends on what these calls do, so a trace replays with [`NoMemory`]. A buffer of
 /// `None` is the bytes that the caller holds for the input at hand: a copied send, or a stream's
 /// read or write.
 pub trait Memory {
-    /// Appends `range` of a buffer to `into`.
+    /// Appends `range` of a buffer to `into`. Of a receive, that is a part which has arrived.
     fn gather(&mut self, buffer: Option<Key>, range: Range<usize>, into: &mut Vec<u8>);
 
     /// Copies `bytes` to `offset` in a buffer.
@@ -82,7 +91,7 @@ impl Place {
             Purpose::Loan { key, offset } | Purpose::Piece { key, offset } => {
                 Some(Self::Buffer { key, offset })
             }
-            Purpose::Inbound(_) | Purpose::Outbound(_) => None,
+            Purpose::Inbound(_) | Purpose::Outbound(_) | Purpose::Knock => None,
         }
     }
 }
@@ -103,6 +112,7 @@ pub(super) enum Purpose {
         key: Key,
         offset: u32,
     },
+    Knock,
 }
 
 impl Purpose {
@@ -114,6 +124,7 @@ impl Purpose {
             Self::Outbound(slot) => (10, 0, slot.into()),
             Self::Loan { key, offset } => (11, key.0, offset),
             Self::Piece { key, offset } => (12, key.0, offset),
+            Self::Knock => (13, 0, 0),
         };
         kind << 60 | u64::from(high) << 32 | u64::from(low)
     }
@@ -127,6 +138,7 @@ impl Purpose {
             10 => Self::Outbound(low as u16),
             11 => Self::Loan { key, offset: low },
             12 => Self::Piece { key, offset: low },
+            13 => Self::Knock,
             _ => return None,
         })
     }

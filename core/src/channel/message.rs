@@ -120,8 +120,8 @@ impl Claim {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum ReceiveError {
-    /// The message was longer than the buffer, and has been dropped.
-    #[error("a message of {} bytes did not fit the buffer: probe for the length first", .0.length)]
+    /// The message is longer than the buffer, and still waits in its place.
+    #[error("a message of {} bytes does not fit the buffer: give it a longer one, or discard it", .0.length)]
     Truncated(Envelope),
     /// The channel broke before a large message was fetched from its sender.
     #[error("the channel broke before a message of {} bytes had arrived whole", .0.length)]
@@ -138,15 +138,26 @@ pub enum ReceiveError {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Fate {
-    /// The peer's channel acknowledged it. A small message may still wait there to be received.
+    /// The peer's channel has all of it, and keeps it until its program takes it or lets go.
     #[error("delivered")]
     Delivered,
     /// The peer's program has not got it and never will, so it is safe to send again.
     #[error("never sent")]
     NeverSent,
-    /// The channel broke while it was on its way.
+    /// The channel broke while it was on its way, or a cancel could not wait for the peer.
     #[error("it is unknown whether the peer got it")]
     Unknown,
+}
+
+/// What would be lost if a channel were closed now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Undelivered {
+    /// The peer's device has all that was accepted, or the channel has ended.
+    Nothing,
+    /// Only the goodbye, so the peer would see a reset.
+    Goodbye,
+    /// Copied messages, or bytes of the stream.
+    Data,
 }
 
 /// What became of the eager messages of one attempt, by the numbers that sending them gave.

@@ -127,7 +127,7 @@ pub struct Info {
 }
 
 impl Info {
-    pub(super) fn is_iwarp(&self) -> bool {
+    pub(crate) fn is_iwarp(&self) -> bool {
         self.attachment.is_some_and(|attachment| attachment.transport == Transport::Iwarp)
     }
 }

@@ -128,6 +128,31 @@ impl Connection {
         Ok(OperationId { attempt: self.attempt, queue, sequence })
     }
 
+    /// Accepts an operation that moves nothing, and of which the peer's program sees nothing.
+    ///
+    /// It succeeds once the peer's device has all that was posted before it. It is an empty write,
+    /// but on iWARP, where a write completes as soon as the local TCP has it, an empty read if
+    /// reads are allowed. siw takes a read's length from its first segment even if it has none, so
+    /// that has one with the address and key of `anywhere`.
+    pub fn knock(&mut self, anywhere: Segment, context: u64) -> Result<OperationId, Refusal> {
+        let ring = &mut self.queues.send;
+        if ring.len() >= ring.limit {
+            return Err(self.why_no_room(Queue::Send));
+        }
+        let reads = self.queues.iwarp && self.info.reads.issued > 0;
+        let request = WorkRequest {
+            opcode: if reads { Opcode::Read } else { Opcode::Write },
+            signalled: true,
+            segments: reads.into(),
+            ..WorkRequest::default()
+        };
+        let sequence = ring.push(request, &[Segment { length: 0, ..anywhere }], context, 0);
+        if reads {
+            ring.special(sequence);
+        }
+        Ok(OperationId { attempt: self.attempt, queue: Queue::Send, sequence })
+    }
+
     #[cold]
     fn why_no_room(&mut self, queue: Queue) -> Refusal {
         if let Err(refusal) = self.require_queue_pair() {

@@ -56,6 +56,16 @@ impl Engine {
         self.channels.as_ref().map_or(0, |channels| channels.arrivals())
     }
 
+    /// The messages that wait for the program, and whose bytes its channels hold.
+    pub fn messages_stored(&self) -> impl Iterator<Item = channel::Envelope> {
+        self.channels.iter().flat_map(|channels| channels.stored())
+    }
+
+    /// The most that any channel would lose if it were closed now.
+    pub fn undelivered(&self) -> channel::Undelivered {
+        self.channels.as_ref().map_or(channel::Undelivered::Nothing, |it| it.undelivered())
+    }
+
     /// Whether `id` names a channel.
     #[inline]
     pub fn is_channel(&self, id: ConnectionId) -> bool {
@@ -63,7 +73,7 @@ impl Engine {
     }
 
     /// The events that [`poll_event`](Self::poll_event) would give now.
-    pub fn pending_events(&self) -> impl Iterator<Item = &Event> {
+    pub fn pending_events(&self) -> impl DoubleEndedIterator<Item = &Event> {
         self.out.events.iter()
     }
 
@@ -145,6 +155,21 @@ impl Raw<'_> {
         context: u64,
     ) -> bool {
         self.0.post_plainly(id, true, queue, at, context).is_some()
+    }
+
+    pub(crate) fn knock(
+        &mut self,
+        id: ConnectionId,
+        anywhere: Segment,
+        context: u64,
+    ) -> Result<(), Refusal> {
+        let index = self.0.index(id)?;
+        let slot = &mut self.0.slots[index];
+        slot.connection.knock(anywhere, context)?;
+        if !core::mem::replace(&mut slot.unflushed, true) {
+            self.0.unflushed.push_back(index as u32);
+        }
+        Ok(())
     }
 
     pub(crate) fn expose(

@@ -140,7 +140,6 @@ pub enum CmId {
 #[non_exhaustive]
 pub enum Protection {
     /// The endpoint's own domain on the device, so that a buffer serves any of its connections.
-    #[default]
     Shared,
     /// A new domain for this attempt alone.
     Private,
@@ -151,6 +150,10 @@ pub enum Protection {
         /// The domain.
         domain: DomainId,
     },
+    /// A domain of the connection's own, which it keeps when it connects again. But once the
+    /// program has asked for the endpoint's shared domain on that device, that one.
+    #[default]
+    Automatic,
 }
 
 /// The memory that a registration covers. The machines never see a pointer.

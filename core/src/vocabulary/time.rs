@@ -82,4 +82,12 @@ pub enum WakeReason {
     WindowReview,
     /// Give up a channel's graceful close.
     CloseDeadline,
+    /// See whether a channel's peer sends fast enough to keep a receive for any channel.
+    SlowSender,
+    /// See whether a channel's messages have been left lying.
+    Backlog,
+    /// Give up a channel whose backlog stays full.
+    StallDeadline,
+    /// Free the budget that a channel has set aside for a sender that waited.
+    SendersTurn,
 }

@@ -15,7 +15,16 @@ use crate::rig::Roce;
 fn hello(data: &[u8]) -> Vec<u8> {
     let (message_limit, message_budget, stream_budget) = (u32::MAX, u32::MAX, u32::MAX);
     let data = data.into();
-    Hello { credits: 4, packet: 4096, message_limit, message_budget, stream_budget, data }.encode()
+    Hello {
+        features: 0,
+        credits: 4,
+        packet: 4096,
+        message_limit,
+        message_budget,
+        stream_budget,
+        data,
+    }
+    .encode()
 }
 
 fn over_the_carrier(stream: &[u8], cut: usize) -> Vec<u8> {

@@ -138,9 +138,9 @@ impl<C> Client<C> {
         self.send_cancels(endpoint)
     }
 
-    /// Replies that nobody takes would fill the channel's budget. An empty buffer truncates them away.
+    /// Replies that nobody takes would fill the channel's backlog, so they are received and dropped.
     fn discard(&self, endpoint: &mut Endpoint<impl Backend>, call: u64) -> Result<(), Error> {
-        endpoint.receive_message(answers(self.channel, call), Vec::new(), call)?;
+        endpoint.receive_vec(answers(self.channel, call), call)?;
         Ok(())
     }
 

@@ -16,7 +16,8 @@ use super::id::{DeviceId, DomainId, RegionId};
 ///
 /// A registration must cover exactly the memory given, with no more rights than were asked for,
 /// and a device must start no access to it after [`deregister`](Self::deregister) has succeeded, or has
-/// failed with `EIO` on a device that the host [has lost](Self::has_lost).
+/// failed with `EIO` on a device that the host [has lost](Self::has_lost). Nor may it go on with
+/// one, unless the host [says so](Self::transfers_outlive_keys).
 pub unsafe trait Host: Debug + Send + Sync {
     /// A number that two hosts in a process share only if their ids mean the same things. The
     /// address of the state behind them serves.
@@ -76,6 +77,26 @@ pub unsafe trait Host: Debug + Send + Sync {
     fn has_lost(&self, device: DeviceId) -> bool {
         let _ = device;
         false
+    }
+
+    /// The limit that a registration on `device` is really held to, which a privilege may lift.
+    /// Channels keep their optional registrations well within it.
+    fn pin_limit(&self, device: DeviceId) -> Option<u64> {
+        let _ = device;
+        self.locked_memory_limit()
+    }
+
+    /// Whether a peer's transfer that has begun can go on after its region is deregistered, as on
+    /// siw. The endpoint then opens only copies to peers, on pages that it unmaps afterwards.
+    fn transfers_outlive_keys(&self, device: DeviceId) -> bool {
+        let _ = device;
+        false
+    }
+
+    /// Runs `copy`, which touches exposed memory. A device that is made of this process's threads
+    /// must keep them off all memory meanwhile, or the two would race.
+    fn hold_still(&self, copy: &mut dyn FnMut()) {
+        copy();
     }
 
     /// How much memory this process may lock, if there is a limit. It goes into error messages.

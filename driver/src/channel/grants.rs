@@ -22,10 +22,11 @@ impl<B: Backend> Endpoint<B> {
     ///
     /// [`Event::Granted`](crate::Event::Granted) gives a handle to put in a message. The buffer
     /// comes back in [`Event::Returned`](crate::Event::Returned), once the key is revoked and the
-    /// peer has released it or the queue pair is gone. [`cancel`](Self::cancel) asks for that.
+    /// peer has released it or the queue pair is gone. [`cancel`](Self::cancel) asks for that,
+    /// and revokes the key anyway if the peer does not answer.
     ///
-    /// A device checks only the key. So any peer whose connection shares this one's
-    /// [protection domain](crate::Config::protection) could use it, if it learnt or guessed it.
+    /// A device checks only the key. So if you have chosen to share this connection's
+    /// [protection domain](crate::Config::protection), other peers could use it too.
     ///
     /// # Errors
     ///
@@ -53,7 +54,11 @@ impl<B: Backend> Endpoint<B> {
     pub fn granted(&mut self, grant: Operation) -> Option<ExposedMemory<'_>> {
         let (Ok(()), Subject::Channel(pass)) = (self.own(grant.tag), grant.id) else { return None };
         let loan = self.channels.live(pass).filter(|loan| loan.purpose == Use::Grant)?;
-        if let Payload::Registered(buffers) = &mut loan.payload { buffers.exposed() } else { None }
+        if let Payload::Registered(buffers) = &mut loan.payload {
+            buffers.exposed(&self.leases)
+        } else {
+            None
+        }
     }
 
     /// Reads all of `handle` into `buffers`, which must be of the channel's [domain](Self::domain).

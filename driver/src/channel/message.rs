@@ -37,6 +37,11 @@ impl Filter {
         Self { inner: self.inner.on(connection.id), owner: Some(connection.tag) }
     }
 
+    /// The one channel that it names, if any.
+    pub fn connection(self) -> Option<Connection> {
+        Some(Connection { id: self.inner.connection()?, tag: self.owner? })
+    }
+
     /// Whether it takes the message in `envelope`.
     pub fn takes(self, envelope: Envelope) -> bool {
         self.inner.takes(envelope.inner) && self.owner.is_none_or(|it| it == envelope.owner)
@@ -110,7 +115,8 @@ debug_as_inner!(Filter, Envelope, Claim);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReceiveError {
-    /// The message was longer than the buffer, and has been dropped. The envelope has its length.
+    /// The message is longer than the buffer, and still waits in its place. The envelope has its
+    /// length: receive it into more room, or [discard](crate::Endpoint::discard) it.
     #[error("{}", machine::ReceiveError::Truncated(.0.inner))]
     Truncated(Envelope),
     /// The channel broke before this large message was fetched from its sender.
@@ -134,7 +140,7 @@ impl ReceiveError {
         }
     }
 
-    /// The message that it consumed, if any.
+    /// The message that it met, if any.
     pub const fn envelope(self) -> Option<Envelope> {
         match self {
             Self::Truncated(envelope) | Self::Lost(envelope) => Some(envelope),

@@ -66,7 +66,7 @@ impl<B: Backend> Endpoint<B> {
     ///
     /// Its one [`Event::Sent`](crate::Event::Sent) brings back the payload and its fate. A message
     /// over the [eager limit](super::ChannelConfig::eager_limit) stays where it is until the peer
-    /// receives it, and until then it can be [cancelled](Self::cancel). A smaller one cannot.
+    /// fetches it, and until then it can be [cancelled](Self::cancel). A smaller one cannot.
     ///
     /// # Errors
     ///
@@ -95,7 +95,8 @@ impl<B: Backend> Endpoint<B> {
     ///
     /// Its one [`Event::Received`](crate::Event::Received) brings back the payload. Of several
     /// receives that fit a message, the oldest gets it. A receive that is
-    /// [cancelled](Self::cancel) before that event has been polled consumes nothing.
+    /// [cancelled](Self::cancel) before that event has been polled consumes nothing, and nor does
+    /// one that is too short.
     ///
     /// # Errors
     ///
@@ -120,6 +121,19 @@ impl<B: Backend> Endpoint<B> {
         self.receive_carefully(filter, ManuallyDrop::into_inner(payload), context)
     }
 
+    /// Like [`receive_message`](Self::receive_message), into a new `Vec` that grows to fit.
+    ///
+    /// The channel's [message limit](super::ChannelConfig::message_limit) bounds it.
+    ///
+    /// # Errors
+    ///
+    /// If the filter names no channel of this endpoint.
+    pub fn receive_vec(&mut self, filter: Filter, context: u64) -> Result<Operation, Error> {
+        self.own_filter(filter)?;
+        let input = |key| Input::Receive { filter: filter.inner, key, capacity: u32::MAX };
+        Ok(self.begin(Vec::new().into(), context, Use::Receive, input)?)
+    }
+
     #[inline(never)]
     fn receive_carefully(&mut self, filter: Filter, payload: Payload, context: u64) -> Begun {
         match self.own_filter(filter).and_then(|()| payload.room()) {
@@ -139,7 +153,8 @@ impl<B: Backend> Endpoint<B> {
 
     /// The message that a receive with `filter` would get now.
     ///
-    /// After `None`, [`Event::Waiting`](crate::Event::Waiting) says when to look again.
+    /// After `None`, [`Event::Waiting`](crate::Event::Waiting) says when to look again. Once the
+    /// endpoint is polled again, its sender may have taken it back: [`claim`](Self::claim) keeps it.
     ///
     /// # Errors
     ///
@@ -196,8 +211,30 @@ impl<B: Backend> Endpoint<B> {
         Ok(())
     }
 
+    /// Drops a message that waits, and says whether it still did. A large one is never fetched, and
+    /// its sender is told that it was never sent.
+    ///
+    /// # Errors
+    ///
+    /// If the channel has been removed.
+    pub fn discard(&mut self, envelope: Envelope) -> Result<bool, Error> {
+        self.own(envelope.owner)?;
+        Ok(self.ask(Input::Discard { envelope: envelope.inner }, Bytes::None)? == Reply::Done)
+    }
+
+    /// Like [`peek`](Self::peek), and keeps the sender from taking the message back.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn peek_and_hold(&mut self, filter: Filter) -> Result<Option<Envelope>, Error> {
+        let found = self.peek(filter)?;
+        if let Some(envelope) = found {
+            self.ask(Input::Hold { envelope: envelope.inner }, Bytes::None)?;
+        }
+        Ok(found)
+    }
+
     /// Puts a copy of a received message back in its place, for a layer that took it on behalf of
-    /// someone who has since lost interest.
+    /// someone who has since lost interest. It counts against the channel's
+    /// [backlog limit](super::ChannelConfig::backlog_limit).
     ///
     /// # Errors
     ///

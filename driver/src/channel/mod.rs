@@ -7,7 +7,7 @@
 //! | to | call on the [`Endpoint`] |
 //! |---|---|
 //! | send a message | [`send_copy`](Endpoint::send_copy), [`send_message`](Endpoint::send_message) |
-//! | receive one | [`receive_message`](Endpoint::receive_message), [`peek`](Endpoint::peek), [`claim`](Endpoint::claim) |
+//! | receive one | [`receive_vec`](Endpoint::receive_vec), [`receive_message`](Endpoint::receive_message), [`peek`](Endpoint::peek), [`claim`](Endpoint::claim) |
 //! | use it like a socket | [`stream`](Endpoint::stream) |
 //! | share memory | [`grant`](Endpoint::grant), [`read_granted`](Endpoint::read_granted), [`write_granted`](Endpoint::write_granted) |
 //! | close it | [`finish`](Endpoint::finish), or [`close`](Endpoint::close) to force it |
@@ -24,7 +24,7 @@
 //! fn ask(backend: impl Backend, server: SocketAddr) -> Result<Vec<u8>, Box<dyn Error>> {
 //!     let mut endpoint = Endpoint::new(backend)?;
 //!     let channel = endpoint.connect(server, Config::new().channel(ChannelConfig::new()))?;
-//!     endpoint.receive_message(Filter::tag(2).on(channel), Vec::with_capacity(4096), 0)?;
+//!     endpoint.receive_vec(Filter::tag(2).on(channel), 0)?;
 //!     let mut answer = Err("no answer".into());
 //!     loop {
 //!         match endpoint.wait(None) {

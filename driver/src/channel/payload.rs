@@ -149,6 +149,16 @@ impl Payload {
         }
     }
 
+    /// The same for a part of a message that has been put in, whatever the length says so far.
+    pub(super) fn append_arrived_to(&self, range: Range<usize>, into: &mut Vec<u8>) {
+        if let Self::Heap(_) = self {
+            return self.append_to(range, into);
+        }
+        // SAFETY: `room` has checked that every part is initialised and this value's alone, and the
+        // machine copies only while no read into it is posted.
+        self.within(range, true, |_, part| into.extend(unsafe { part.as_ref() }));
+    }
+
     /// Copies in a part of a message. Parts come in order, and may start again from the first.
     #[inline(always)]
     pub(super) fn copy_in(&mut self, offset: usize, bytes: &[u8]) {

@@ -19,8 +19,7 @@ impl<B: Backend> Endpoint<B> {
     ///
     /// You can go on receiving. The outcome is the cause in [`Event::Ended`]:
     /// [`Finished`](crate::Cause::Finished), or else what went wrong, by the
-    /// [close timeout](super::ChannelConfig::close_timeout) at the latest. A large message is
-    /// delivered only when the peer receives it. A channel that is not ready is simply closed.
+    /// [close timeout](super::ChannelConfig::close_timeout) at the latest. A channel that is not ready is simply closed.
     ///
     /// # Errors
     ///
@@ -164,25 +163,44 @@ impl<B: Backend> Endpoint<B> {
     pub(crate) fn cancel_on_channel(&mut self, pass: Pass) {
         let (key, reason) = (pass.key, Interruption::Cancelled);
         let Some(purpose) = self.channels.live(pass).map(|loan| loan.purpose) else { return };
+        // The wait for the peer runs from now, however long the endpoint has slept.
+        self.tick(self.now());
+        self.execute_actions();
         let reply = self.ask(Input::Cancel { key, reason }, Bytes::None);
-        if reply == Ok(Reply::TooLate) && purpose == Use::Receive {
+        if reply == Ok(Reply::TooLate) && matches!(purpose, Use::Receive | Use::Over) {
             self.undo(key, reason);
         }
         self.execute_actions();
+        // It may have set a timer and nothing else.
+        self.rouse();
     }
 
     /// Puts back the message of a receive that has succeeded, if the user has not been told so.
     fn undo(&mut self, key: Key, reason: Interruption) -> Option<()> {
-        let envelope = self.engine.pending_events().find_map(|event| match *event {
-            verbatim_core::Event::Channel(Told::Received { key: other, result, .. }) => {
-                result.ok().filter(|_| other == key)
-            }
-            _ => None,
-        })?;
-        self.channels.loan(key)?.payload.filled(envelope.len());
+        if self.channels.loan(key)?.purpose == Use::Receive {
+            self.note_arrivals();
+        }
+        let envelope = self.channels.arrived.remove(&key)?;
         self.ask(Input::Restore { envelope, key: Some(key) }, Bytes::None).ok()?;
         self.channels.loan(key)?.purpose = Use::Undone(reason);
         Some(())
+    }
+
+    /// Reads the queued events back to where it last did, so that many cancels cost one pass.
+    fn note_arrivals(&mut self) {
+        for event in self.engine.pending_events().rev() {
+            if let verbatim_core::Event::Channel(Told::Received { key, result, .. }) = *event {
+                let loan = self.channels.loan(key).filter(|loan| loan.purpose == Use::Receive);
+                let Some(loan) = loan else { return };
+                loan.purpose = Use::Over;
+                self.channels.arrived.extend(result.map(|envelope| (key, envelope)));
+            }
+        }
+    }
+
+    pub(crate) fn linger_on_channel(&mut self, connection: ConnectionId) {
+        // One that is closing already lingers all the same.
+        let _ = self.ask(Input::Linger { connection }, Bytes::None);
     }
 
     /// A receive for the whole endpoint belongs to no connection, so no close would end it.

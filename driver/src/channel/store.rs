@@ -6,12 +6,13 @@ use std::mem;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use verbatim_core::channel::{Block, Key, Memory, Place};
+use verbatim_core::channel::{Block, Envelope, Key, Memory, Place};
 use verbatim_core::failure::{Call, Errno, Failure};
 
 use super::Payload;
 use crate::cancel::Watch;
 use crate::loans::Loans;
+use crate::memory::Span;
 use crate::{Allocation, Interruption};
 
 /// Names an operation. Its key is used again at once, and its serial number not for a long time.
@@ -31,6 +32,8 @@ pub(super) enum Use {
     Read(u32),
     /// A receive that was cancelled while its success was queued. Its message has gone back.
     Undone(Interruption),
+    /// A receive whose final event is known to be queued.
+    Over,
 }
 
 #[derive(Debug)]
@@ -47,6 +50,8 @@ pub(crate) struct Store {
     loans: Loans<Loan>,
     serial: u32,
     pub(super) watches: BTreeMap<Key, Vec<Watch>>,
+    /// The messages of the receives that are [over](Use::Over).
+    pub(super) arrived: BTreeMap<Key, Envelope>,
     blocks: Vec<Option<Allocation>>,
 }
 
@@ -87,6 +92,9 @@ impl Store {
             self.watches.remove(&key);
         }
         let mut loan = self.loans.remove(key.0 as usize);
+        if loan.purpose == Use::Over {
+            self.arrived.remove(&key);
+        }
         if leaked {
             mem::forget(mem::take(&mut loan.payload));
         }
@@ -107,8 +115,18 @@ impl Store {
         receives.map(|(key, _)| Key(key as u32)).collect()
     }
 
+    /// Whether a channel can go on if `place` is not registered.
+    pub(crate) fn can_do_without(&self, place: Place) -> bool {
+        match place {
+            Place::Block(block) => block.is_optional(),
+            Place::Buffer { key, .. } => (self.loans.get(key.0 as usize))
+                .is_some_and(|loan| matches!(loan.purpose, Use::Source | Use::Receive)),
+            _ => false,
+        }
+    }
+
     /// The memory to register for `place`, which stays put until the engine lets go of it.
-    pub(crate) fn memory(&mut self, place: Place, length: usize) -> Result<NonNull<[u8]>, Failure> {
+    pub(crate) fn memory(&mut self, place: Place, length: usize) -> Result<Span, Failure> {
         let invalid = Failure::new(Call::RegMr, Errno::EINVAL);
         match place {
             Place::Block(Block(index)) => {
@@ -117,14 +135,25 @@ impl Store {
                 let memory = fresh.memory();
                 // The machine frees a block before it asks for it again. If not, this is the safe way.
                 mem::forget(self.blocks[index as usize].replace(fresh));
-                Ok(memory)
+                Ok(Span { memory, exclusive: true, opaque: false })
             }
             Place::Buffer { key, offset } => {
                 let loan = self.loans.get(key.0 as usize).ok_or(invalid)?;
                 let sink = matches!(loan.purpose, Use::Receive | Use::Read(_));
                 let (range, mut found) = (offset as usize..offset as usize + length, None);
                 loan.payload.within(range, sink, |_, part| found = Some(part));
-                found.filter(|part| part.len() == length).ok_or(invalid)
+                let memory = found.filter(|part| part.len() == length).ok_or(invalid)?;
+                let (opaque, writable) = match &loan.payload {
+                    Payload::Registered(it) => {
+                        (it.copyable(false).is_err(), it.copyable(true).is_ok())
+                    }
+                    Payload::Heap(_) => (false, true),
+                };
+                Ok(Span {
+                    memory,
+                    opaque,
+                    exclusive: sink || (writable && loan.purpose == Use::Grant),
+                })
             }
             _ => Err(invalid),
         }
@@ -204,7 +233,8 @@ impl Memory for Reach<'_, '_> {
 impl Reach<'_, '_> {
     fn gather_parts(&mut self, buffer: Option<Key>, mut range: Range<usize>, into: &mut Vec<u8>) {
         match (buffer.and_then(|key| self.store.loan(key)), &self.bytes) {
-            (Some(loan), _) => loan.payload.append_to(range, into),
+            (Some(Loan { payload, purpose: Use::Source, .. }), _) => payload.append_to(range, into),
+            (Some(loan), _) => loan.payload.append_arrived_to(range, into),
             (None, Bytes::Payload(payload)) => payload.append_to(range, into),
             (None, Bytes::Slices(slices)) => {
                 for slice in *slices {

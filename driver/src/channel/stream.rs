@@ -43,6 +43,17 @@ impl<B: Backend> Stream<'_, B> {
         self.call(input, Bytes::None, ErrorKind::BrokenPipe).map(drop)
     }
 
+    /// Succeeds once the peer's channel has all that was written, and the end if that was.
+    ///
+    /// # Errors
+    ///
+    /// `WouldBlock` until then, and [`Writable`](crate::Event::Writable) says when to ask again.
+    /// `BrokenPipe` if the channel has ended without that being known.
+    pub fn delivered(&mut self) -> io::Result<()> {
+        let input = Input::Sync { connection: self.channel.id };
+        self.call(input, Bytes::None, ErrorKind::BrokenPipe).map(drop)
+    }
+
     fn put(&mut self, length: usize, bytes: Bytes<'_, '_>) -> io::Result<usize> {
         let input = Input::Write { connection: self.channel.id, length: clamp(length) };
         self.call(input, bytes, ErrorKind::BrokenPipe)
@@ -90,7 +101,8 @@ impl<B: Backend> io::Write for Stream<'_, B> {
         self.put(length, Bytes::Slices(slices))
     }
 
-    /// Posts what credit allows now, instead of at the next turn of polling. It never waits.
+    /// Posts what credit allows now, instead of at the next turn of polling. Like a socket's, it
+    /// never waits: [`delivered`](Self::delivered) says when the peer has it.
     fn flush(&mut self) -> io::Result<()> {
         self.endpoint.flush();
         Ok(())

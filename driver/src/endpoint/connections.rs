@@ -67,7 +67,11 @@ impl<B: Backend> Endpoint<B> {
         target: impl Into<Target>,
     ) -> Result<(), Error> {
         let target = dialled(target.into())?;
-        self.command(connection, |connection| Input::Start { connection, target })?;
+        self.machine(connection)?;
+        // This may be another peer, which must not reach what was opened to the last.
+        let own = std::mem::take(&mut self.sides[connection.id.slot()].own);
+        let started = self.command(connection, |connection| Input::Start { connection, target });
+        started.inspect_err(|_| self.sides[connection.id.slot()].own = own)?;
         self.sides[connection.id.slot()].started = self.engine.now();
         self.log_start(connection.id);
         Ok(())

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use slab::Slab;
 use verbatim_core::ExposureId;
-use verbatim_core::id::{RegionId, Ticket};
 
 use crate::cancel::Watch;
 use crate::loans::Loans;
@@ -33,17 +32,10 @@ pub(super) struct Custody {
     pub(super) watches: BTreeMap<usize, Vec<Watch>>,
     pub(super) exposures: BTreeMap<usize, ExposureId>,
     pub(super) registering: Slab<Registering>,
-    /// The engine's scratch memory, while a call on it is under way and while it is registered.
-    pub(super) scratch_in_call: BTreeMap<Ticket, (Domain, Allocation)>,
-    pub(super) scratch: BTreeMap<RegionId, (Domain, Allocation)>,
 }
 
 impl Drop for Custody {
     fn drop(&mut self) {
-        let scratch = std::mem::take(&mut self.scratch).into_values();
-        scratch
-            .chain(std::mem::take(&mut self.scratch_in_call).into_values())
-            .for_each(std::mem::forget);
         self.registering.drain().for_each(std::mem::forget);
     }
 }

@@ -29,12 +29,22 @@ impl<B: Backend> Endpoint<B> {
         Ok(Domain::new(&self.host, device)?)
     }
 
-    /// The domain that this endpoint's connections on `device` use by default.
+    /// One domain for this endpoint's connections on `device`, so that memory is registered once.
+    ///
+    /// Asking for it is the choice to share: later attempts there use it by default, and their peers
+    /// can use each other's keys. If a connection has a domain of its own there, it is the newest such.
     ///
     /// # Errors
     ///
     /// As for [`new_domain`](Self::new_domain).
     pub fn shared_domain(&mut self, device: DeviceId) -> Result<Domain, Error> {
+        if self.sharing.insert(device) {
+            let owned =
+                self.sides.iter().filter_map(|side| Some((side.started, side.own.on(device)?)));
+            if let Some((_, domain)) = owned.max_by_key(|&(started, _)| started) {
+                self.shared_domains.entry(device).or_insert(domain);
+            }
+        }
         Ok(self.default_domain(device)?)
     }
 
@@ -57,6 +67,7 @@ impl<B: Backend> Endpoint<B> {
         if !domain.is_of(&*self.host) {
             return Err(Error::ForeignDomain);
         }
+        self.sharing.insert(domain.device());
         self.shared_domains.insert(domain.device(), domain);
         Ok(())
     }

@@ -1,16 +1,15 @@
 //! Giving each action to whoever can run it, and each result back to the engine.
 
 use verbatim_core::Input;
-use verbatim_core::action::{Action, Done, Memory, Outcome};
-use verbatim_core::channel::Place;
+use verbatim_core::action::{Action, Done, Outcome};
 use verbatim_core::failure::{Call, Errno, Failure};
-use verbatim_core::id::{DeviceId, DomainId, Owner, Ticket};
+use verbatim_core::id::{DeviceId, Owner, Ticket};
 use verbatim_core::notice::{DeviceEvent, Notice};
 
 use super::Endpoint;
 use super::side::Side;
 use crate::backend::{Backend, Report};
-use crate::{Access, Allocation, Domain, Protection};
+use crate::{Domain, Protection};
 
 impl<B: Backend> Endpoint<B> {
     #[inline]
@@ -46,10 +45,8 @@ impl<B: Backend> Endpoint<B> {
                 }
             }
             (action, _) => {
-                if let Action::Deregister { region } = &action
-                    && let Some(scratch) = self.custody.scratch.remove(region)
-                {
-                    self.custody.scratch_in_call.insert(ticket, scratch);
+                if let Action::Deregister { region } = action {
+                    self.leases.deregistering(ticket, region);
                 }
                 // SAFETY: the engine hears of a device only from this backend.
                 return unsafe { self.backend.submit(ticket, action) };
@@ -74,41 +71,20 @@ impl<B: Backend> Endpoint<B> {
         let domain = match protection {
             Protection::Shared => self.default_domain(device)?,
             Protection::Private => Domain::new(&self.host, device)?,
+            Protection::Automatic if self.sharing.contains(&device) => {
+                self.default_domain(device)?
+            }
+            Protection::Automatic => {
+                let known = self.side_of(ticket).and_then(|side| side.own.on(device));
+                let domain = known.map_or_else(|| Domain::new(&self.host, device), Ok)?;
+                self.side_of(ticket).ok_or(gone)?.own = domain.downgrade();
+                domain
+            }
             _ => self.side_of(ticket).and_then(|side| side.given.clone()).ok_or(gone)?,
         };
         let id = domain.id();
         self.side_of(ticket).ok_or(gone)?.replace_domain(Some(domain));
         Ok(Done::Domain(id))
-    }
-
-    fn start_registration(
-        &mut self,
-        ticket: Ticket,
-        domain: DomainId,
-        memory: Memory,
-        length: usize,
-        access: Access,
-    ) -> Result<(), Failure> {
-        let invalid = Failure::new(Call::RegMr, Errno::EINVAL);
-        let bytes = if let Memory::Operation(key) = memory {
-            match Place::of(key) {
-                Some(place) => self.channels.memory(place, length)?,
-                None => {
-                    let loan = self.custody.loans.get(key as usize);
-                    loan.and_then(|loan| loan.buffers.front(length)).ok_or(invalid)?
-                }
-            }
-        } else {
-            let owner = self.side_of(ticket).and_then(|side| side.domain.clone()).ok_or(invalid)?;
-            let scratch = Allocation::local(length)?;
-            let bytes = scratch.memory();
-            self.custody.scratch_in_call.insert(ticket, (owner, scratch));
-            bytes
-        };
-        // SAFETY: the attempt keeps its domain, and custody the memory, until the engine has seen
-        // this registration fail or go.
-        unsafe { self.backend.register(ticket, domain, bytes, access) };
-        Ok(())
     }
 
     pub(super) fn take_report(&mut self, report: Report) {
@@ -120,7 +96,7 @@ impl<B: Backend> Endpoint<B> {
                 if outcome.as_ref().is_err_and(|failure| failure.errno == Errno::EIO) {
                     self.explain_first(ticket);
                 }
-                self.settle_scratch(ticket, &outcome);
+                self.leases.settle(ticket, &outcome);
                 self.log_outcome(ticket, &outcome);
                 self.feed(Input::Outcome { ticket, outcome });
             }
@@ -141,20 +117,6 @@ impl<B: Backend> Endpoint<B> {
         let domain = self.side_of(ticket).and_then(|side| side.domain.as_ref());
         if let Some(device) = domain.filter(|domain| domain.is_lost()).map(Domain::device) {
             self.feed(Input::Notice(Notice::Device { device, event: DeviceEvent::Lost }));
-        }
-    }
-
-    fn settle_scratch(&mut self, ticket: Ticket, outcome: &Outcome) {
-        let Some(scratch) = self.custody.scratch_in_call.remove(&ticket) else { return };
-        match outcome {
-            Ok(Done::Region(registration)) => {
-                // A played trace can name a region twice, and the first is still registered.
-                std::mem::forget(self.custody.scratch.insert(registration.region, scratch));
-            }
-            Err(failure) if failure.call != Call::RegMr && !scratch.0.is_gone_despite(*failure) => {
-                std::mem::forget(scratch);
-            }
-            _ => {}
         }
     }
 }

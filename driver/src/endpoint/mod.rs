@@ -10,6 +10,7 @@ mod custody;
 mod deliver;
 mod domains;
 mod execute;
+mod leases;
 mod observe;
 mod operations;
 #[cfg(feature = "trace")]
@@ -18,7 +19,7 @@ mod side;
 mod stop;
 mod turn;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
 use std::{fmt, io};
@@ -29,6 +30,7 @@ use verbatim_core::work::Completion;
 use verbatim_core::{Input, Refusal, Reply};
 
 use self::custody::Custody;
+pub(crate) use self::leases::Leases;
 use self::side::Side;
 use crate::backend::{Backend, Host};
 use crate::channel::Store;
@@ -51,8 +53,9 @@ use crate::{Counters, Domain, EndpointConfig, Error, Event, Instant};
 /// Events are queued, so a connection can have ended before you hear of it. A call that needs a
 /// live connection then fails with an error that [`is_ended`](Error::is_ended).
 ///
-/// Dropping it destroys what it can without waiting, and leaks the buffers that a device might
-/// still use. To leak nothing, [`close_all`](Self::close_all) and poll until [`is_idle`](Self::is_idle).
+/// Dropping it first *lingers*: it blocks until its peers have what its channels had accepted, for
+/// up to their close timeout. It then destroys what it can without waiting, and leaks the buffers that a
+/// device might still use. To neither wait nor leak, [`close_all`](Self::close_all) and poll until [`is_idle`](Self::is_idle).
 pub struct Endpoint<B: Backend> {
     pub(crate) tag: Tag,
     process: u32,
@@ -65,9 +68,12 @@ pub struct Endpoint<B: Backend> {
     pub(crate) mailbox: Arc<Mailbox>,
     custody: Custody,
     pub(crate) channels: Store,
+    pub(crate) leases: Leases,
     /// By the connection's slot.
     sides: Vec<Side>,
     shared_domains: BTreeMap<DeviceId, Domain>,
+    /// The devices on which the program has chosen to share one by default.
+    sharing: BTreeSet<DeviceId>,
     /// Events that do not come from the engine.
     own_events: VecDeque<Event>,
     completions: Box<[Completion]>,
@@ -112,8 +118,10 @@ impl<B: Backend> Endpoint<B> {
             mailbox: Arc::new(Mailbox::new(waker)),
             custody: Custody::default(),
             channels: Store::default(),
+            leases: Leases::default(),
             sides: Vec::new(),
             shared_domains: BTreeMap::new(),
+            sharing: BTreeSet::new(),
             own_events: VecDeque::new(),
             completions: vec![Completion::default(); turn::COMPLETIONS_PER_TURN].into(),
             asleep: true,

@@ -262,7 +262,7 @@ impl<B: Backend> Endpoint<B> {
         let key = exposure.key as usize;
         let live =
             exposure.tag == self.tag && self.custody.exposures.get(&key) == Some(&exposure.id);
-        self.custody.loans.get_mut(key).filter(|_| live)?.buffers.exposed()
+        self.custody.loans.get_mut(key).filter(|_| live)?.buffers.exposed(&self.leases)
     }
 
     /// Gives your word that the peer is done with an exposure, and revokes its key.

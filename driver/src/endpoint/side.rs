@@ -4,6 +4,7 @@ use tracing::Span;
 use verbatim_core::id::{ConnectionId, DeviceId};
 
 use crate::cancel::Watch;
+use crate::memory::WeakDomain;
 use crate::{Domain, History, Incoming, Instant, Traffic};
 
 #[derive(Debug)]
@@ -13,6 +14,8 @@ pub(super) struct Side {
     pub(super) domain: Option<Domain>,
     /// The domain that the config names, kept for every attempt.
     pub(super) given: Option<Domain>,
+    /// The domain that it had to itself, which a retry gets again if the user still has memory in it.
+    pub(super) own: WeakDomain,
     pub(super) traffic: Traffic,
     /// The device that `traffic` went over.
     pub(super) device: Option<DeviceId>,
@@ -39,6 +42,7 @@ impl Side {
             id,
             domain: None,
             given,
+            own: WeakDomain::default(),
             traffic: Traffic::default(),
             device: None,
             span: tracing::info_span!("connection", %id),

@@ -1,10 +1,17 @@
 //! Stopping an endpoint, cleanly or at once.
 
+use std::io::ErrorKind;
+use std::time::Duration;
+
 use verbatim_core::Input;
+use verbatim_core::channel::Undelivered;
 
 use super::Endpoint;
 use crate::State;
 use crate::backend::Backend;
+
+/// How long a drop waits for the sake of a goodbye alone.
+const GOODBYE: Duration = Duration::from_millis(100);
 
 impl<B: Backend> Endpoint<B> {
     /// Closes every listener and connection, and cancels every receive of a message. Poll on until
@@ -18,6 +25,36 @@ impl<B: Backend> Endpoint<B> {
             let _ = self.close(self.handle(id));
         }
         self.cancel_receives();
+    }
+
+    /// Finishes every open channel, and polls until the peers' devices have what those had accepted.
+    /// Each channel's close timeout bounds that.
+    fn linger(&mut self) {
+        let ready = self.engine.connections().filter(|it| it.state() == State::Ready);
+        let open: Vec<_> =
+            ready.map(|it| it.id()).filter(|&id| self.engine.is_channel(id)).collect();
+        // Nothing moves a virtual clock meanwhile.
+        if open.is_empty() || self.poller.is_none() {
+            return;
+        }
+        let start = self.now();
+        self.tick(start);
+        self.execute_actions();
+        self.cancel_receives();
+        open.into_iter().for_each(|id| self.linger_on_channel(id));
+        loop {
+            // The check below looks at every channel, so it is not made for every event.
+            let busy = std::iter::from_fn(|| self.poll_event()).take(1024).count() == 1024;
+            let left = match self.engine.undelivered() {
+                Undelivered::Nothing if !self.engine.channels_want_flush() => return,
+                Undelivered::Data => None,
+                _ => Some(GOODBYE.saturating_sub(self.now().since(start))),
+            };
+            let fails = |error: std::io::Error| error.kind() != ErrorKind::Interrupted;
+            if left == Some(Duration::ZERO) || (!busy && self.sleep(left).is_err_and(fails)) {
+                return;
+            }
+        }
     }
 
     /// Whether nothing listens, every connection is closed, and every event has been polled.
@@ -38,6 +75,7 @@ impl<B: Backend> Drop for Endpoint<B> {
         }
         #[cfg(feature = "trace")]
         self.annotate(crate::trace::DROPPED);
+        self.linger();
         self.close_all();
         loop {
             while self.next_event().is_some() {}

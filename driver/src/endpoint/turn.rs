@@ -75,9 +75,15 @@ impl<B: Backend> Endpoint<B> {
             if self.poller.is_none() || left == Some(Duration::ZERO) {
                 return None;
             }
-            self.read_descriptors(left).ok()?;
-            (self.asleep, self.descriptors_due) = (false, self.now() + DESCRIPTOR_PERIOD);
+            self.sleep(left).ok()?;
         }
+    }
+
+    /// Blocks until there may be more to do. The last poll must have given `None`.
+    pub(super) fn sleep(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        self.read_descriptors(timeout)?;
+        (self.asleep, self.descriptors_due) = (false, self.now() + DESCRIPTOR_PERIOD);
+        Ok(())
     }
 
     /// Has [`poll_event`](Self::poll_event) and [`wait`](Self::wait) look for work this much longer

@@ -14,6 +14,11 @@ use crate::error::failure;
 /// Up to this length, a mapping would cost more than all else about the memory.
 const SMALL: usize = 64 << 10;
 
+pub(super) fn page_size() -> usize {
+    // SAFETY: it only reads a constant of the system.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(4096)
+}
+
 /// Initialised memory that can be [registered](crate::Domain::register).
 pub struct Allocation {
     memory: NonNull<[u8]>,
@@ -55,19 +60,22 @@ impl Allocation {
         })
     }
 
+    /// The same, with the failure that a registration would report.
+    pub(crate) fn mapped(length: usize) -> Result<Self, Failure> {
+        Self::zeroed(length).map_err(|error| match error {
+            Error::Call(failure) => failure,
+            _ => Failure::new(Call::RegMr, Errno::EINVAL),
+        })
+    }
+
     /// The same for memory that never gets a remote key, which if it is small comes from the heap.
     ///
     /// Any other stays a mapping: siw lets a peer's transfer run on after a deregistration, and that
     /// must not find the pages in use for something else.
     pub(crate) fn local(length: usize) -> Result<Self, Failure> {
-        // SAFETY: it only reads a constant of the system.
-        let page = usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).ok();
-        let layout = page.and_then(|page| Layout::from_size_align(length, page).ok());
+        let layout = Layout::from_size_align(length, page_size()).ok();
         let (1..=SMALL, Some(layout)) = (length, layout.map(|it| it.pad_to_align())) else {
-            return Self::zeroed(length).map_err(|error| match error {
-                Error::Call(failure) => failure,
-                _ => Failure::new(Call::RegMr, Errno::EINVAL),
-            });
+            return Self::mapped(length);
         };
         // SAFETY: the size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });

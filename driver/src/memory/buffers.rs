@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use verbatim_core::work::{Queue, Segment};
 
 use super::region::Range;
+use crate::endpoint::Leases;
 use crate::{Buffer, Domain, Error, ExposedMemory, OpaqueBuffer, Opcode, SharedBuffer, Transfer};
 
 /// What an operation takes, and what its final event gives back in the same shape.
@@ -207,20 +208,32 @@ impl Buffers {
     }
 
     /// The first `length` bytes of the first piece that has room, for a registration of their own.
-    pub(crate) fn front(&self, length: usize) -> Option<NonNull<[u8]>> {
+    pub(crate) fn front(&self, length: usize) -> Option<Span> {
         let mut first = None;
-        self.for_each(&mut |piece| {
-            first = first.or((piece.range.len() > 0).then_some(piece.range))
+        self.for_each(&mut |Piece { range, writable, opaque, .. }| {
+            let span = Span { memory: range.memory(length), exclusive: writable, opaque };
+            first = first.or((range.len() > 0).then_some(span));
         });
-        first.map(|range| range.memory(length)).filter(|memory| memory.len() == length)
+        first.filter(|span| span.memory.len() == length)
     }
 
-    /// The contents of one buffer that a device may be using.
-    pub(crate) fn exposed(&mut self) -> Option<ExposedMemory<'_>> {
-        let Self::One(buffer) = self else { return None };
-        // SAFETY: the buffer has these bytes to itself, and is borrowed for as long.
-        Some(unsafe { ExposedMemory::new(buffer.range.memory(buffer.length)) })
+    /// The contents of one buffer that a device may be using, or its twin that the device has instead.
+    pub(crate) fn exposed<'a>(&'a mut self, leases: &'a Leases) -> Option<ExposedMemory<'a>> {
+        let Self::One(Buffer { range, length }) = self else { return None };
+        // SAFETY: the buffer has these bytes to itself, and it and the leases are borrowed for as long.
+        Some(unsafe {
+            ExposedMemory::new(leases.as_exposed(range.memory(*length)), range.domain())
+        })
     }
+}
+
+/// Part of a loan, which is to have a registration of its own.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Span {
+    pub(crate) memory: NonNull<[u8]>,
+    /// Whether it may be written while it is registered.
+    pub(crate) exclusive: bool,
+    pub(crate) opaque: bool,
 }
 
 #[inline(always)]

@@ -8,6 +8,7 @@ use verbatim_core::action::Registration;
 use verbatim_core::failure::{Errno, Failure};
 use verbatim_core::id::{DeviceId, DomainId};
 
+use super::pins::Pins;
 use super::region::{Range, Region};
 use crate::backend::Host;
 use crate::{
@@ -17,8 +18,8 @@ use crate::{
 
 /// A protection domain on one device. A connection can use only memory of its own domain.
 ///
-/// Peers whose connections share a domain can use each other's keys. Give a peer that you do not
-/// trust [`Protection::Private`].
+/// Peers whose connections share a domain can use each other's keys, so by default each connection
+/// has its own.
 ///
 /// Clones are the same domain, and work on any thread. It is freed with its last clone, buffer and
 /// connection. Registering pins every page on the caller's thread, so for much memory use another
@@ -26,8 +27,19 @@ use crate::{
 #[derive(Clone)]
 pub struct Domain(Arc<Inner>);
 
+/// A domain for as long as anything else keeps it.
+#[derive(Debug, Default)]
+pub(crate) struct WeakDomain(Weak<Inner>);
+
+impl WeakDomain {
+    pub(crate) fn on(&self, device: DeviceId) -> Option<Domain> {
+        self.0.upgrade().map(Domain).filter(|domain| domain.device() == device)
+    }
+}
+
 struct Inner {
     host: Arc<dyn Host>,
+    pins: Pins,
     device: DeviceId,
     id: DomainId,
     released: bool,
@@ -39,7 +51,7 @@ static NAMED: Mutex<Vec<Weak<Inner>>> = Mutex::new(Vec::new());
 impl Domain {
     pub(crate) fn new(host: &Arc<dyn Host>, device: DeviceId) -> Result<Self, Failure> {
         let (id, host) = (host.allocate_domain(device)?, Arc::clone(host));
-        Ok(Self(Arc::new(Inner { host, device, id, released: false })))
+        Ok(Self(Arc::new(Inner { pins: Pins::of(&*host), host, device, id, released: false })))
     }
 
     /// Its device.
@@ -178,6 +190,18 @@ impl Domain {
     pub(super) unsafe fn deregister(&self, registration: &Registration) -> Result<(), Failure> {
         // SAFETY: the caller's promise.
         self.0.forgive(unsafe { self.0.host.deregister(registration.region) })
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakDomain {
+        WeakDomain(Arc::downgrade(&self.0))
+    }
+
+    pub(crate) fn pins(&self) -> &Pins {
+        &self.0.pins
+    }
+
+    pub(super) fn host(&self) -> &dyn Host {
+        &*self.0.host
     }
 
     pub(crate) fn id(&self) -> DomainId {

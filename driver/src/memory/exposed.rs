@@ -57,7 +57,7 @@ impl ExposedRegion {
     fn with_memory<T>(&self, copy: impl FnOnce(ExposedMemory<'_>) -> T) -> T {
         let _turn = lock(&self.0.turn);
         // SAFETY: the region keeps the memory, and the lock keeps other threads away.
-        copy(unsafe { ExposedMemory::new(self.as_ptr()) })
+        copy(unsafe { ExposedMemory::new(self.as_ptr(), self.domain()) })
     }
 }
 
@@ -65,15 +65,16 @@ impl ExposedRegion {
 #[derive(Debug)]
 pub struct ExposedMemory<'a> {
     memory: NonNull<[u8]>,
+    domain: &'a Domain,
     _borrow: PhantomData<&'a mut [u8]>,
 }
 
-impl ExposedMemory<'_> {
+impl<'a> ExposedMemory<'a> {
     /// # Safety
     ///
     /// While it lives, `memory` must be valid and initialised, and used by nothing but a device.
-    pub(super) const unsafe fn new(memory: NonNull<[u8]>) -> Self {
-        Self { memory, _borrow: PhantomData }
+    pub(super) const unsafe fn new(memory: NonNull<[u8]>, domain: &'a Domain) -> Self {
+        Self { memory, domain, _borrow: PhantomData }
     }
 
     /// The length in bytes.
@@ -94,8 +95,10 @@ impl ExposedMemory<'_> {
     pub fn copy_out(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Error> {
         let start = self.at(offset, bytes.len())?;
         fence(Ordering::Acquire);
-        // SAFETY: the range lies inside, and no reference to it exists that `bytes` could be.
-        unsafe { start.as_ptr().copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+        self.domain.host().hold_still(&mut || {
+            // SAFETY: the range lies inside, and no reference to it exists that `bytes` could be.
+            unsafe { start.as_ptr().copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+        });
         Ok(())
     }
 
@@ -106,8 +109,10 @@ impl ExposedMemory<'_> {
     /// If that range does not lie inside.
     pub fn copy_in(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
         let start = self.at(offset, bytes.len())?;
-        // SAFETY: as in `copy_out`.
-        unsafe { start.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        self.domain.host().hold_still(&mut || {
+            // SAFETY: as in `copy_out`.
+            unsafe { start.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        });
         fence(Ordering::Release);
         Ok(())
     }

@@ -8,6 +8,7 @@ use verbatim_core::action::Registration;
 use verbatim_core::failure::Failure;
 use verbatim_core::work::Segment;
 
+use super::Pin;
 use crate::{Allocation, Domain, Error, lock};
 
 #[derive(Debug)]
@@ -16,6 +17,7 @@ pub(super) struct Region {
     pub(super) registration: Registration,
     /// Empty once it is deregistered.
     memory: Allocation,
+    pin: Option<Pin>,
     /// In a pool: how many ranges lie in each slot, and which slots have none.
     claims: Box<[AtomicUsize]>,
     free: Mutex<Vec<u32>>,
@@ -23,7 +25,8 @@ pub(super) struct Region {
 
 impl Region {
     pub(super) fn new(domain: Domain, memory: Allocation, registration: Registration) -> Self {
-        Self { domain, registration, memory, claims: Box::default(), free: Mutex::default() }
+        let pin = Some(domain.pins().charge(memory.memory()));
+        Self { domain, registration, memory, pin, claims: Box::default(), free: Mutex::default() }
     }
 
     #[inline]
@@ -54,11 +57,12 @@ impl Region {
         if memory.is_empty() {
             return Ok(memory);
         }
+        let pin = self.pin.take();
         // SAFETY: a posted request holds a range, and `&mut self` shows that there is none.
         match unsafe { self.domain.deregister(&self.registration) } {
             Ok(()) => Ok(memory),
             Err(failure) => {
-                std::mem::forget(memory);
+                std::mem::forget((memory, pin));
                 self.domain.clone().leak();
                 Err(failure)
             }

@@ -76,13 +76,16 @@ impl<B: SendBackend> Channel<B> {
     ///
     /// # Errors
     ///
-    /// If it ended in any other way: with [`Cause::Goodbye`] if the peer finished first.
+    /// If it ended in any other way: with [`Cause::Goodbye`] if the peer finished first. Or if a
+    /// [break](Self::next_break) that you have not taken may have lost a copied message.
     pub async fn finish(&self) -> Result<(), Error> {
         self.ready().await?;
         // If this is refused, the channel is closing for some other cause.
         let _ = self.endpoint().with(|state| state.endpoint.finish(self.connection()));
         match self.closed().await? {
-            Cause::Finished => Ok(()),
+            Cause::Finished => {
+                self.until(|life| Some(life.breaks.loss().map_or(Ok(()), Err))).await
+            }
             cause => Err(Error::Ended(cause)),
         }
     }

@@ -95,8 +95,7 @@ impl<B: SendBackend> Endpoint<B> {
         })
     }
 
-    /// Waits until no listener or channel is open or closing. A program that has dropped its
-    /// channels awaits this before it exits, so that what they had accepted is delivered.
+    /// Waits until no listener or channel is open or closing.
     ///
     /// # Errors
     ///

@@ -2,6 +2,7 @@
 
 use std::{fmt, io};
 
+use super::Break;
 use crate::channel::{Fate, ReceiveError};
 use crate::{Cause, WorkError};
 
@@ -24,6 +25,9 @@ pub enum Error {
     /// A grant, read or write did not succeed.
     #[error(transparent)]
     Work(WorkError),
+    /// The connection under a reconnecting channel broke, and what the call counted on may be lost.
+    #[error("the channel's connection broke: {0}")]
+    Broke(Break),
     /// Nothing polls the endpoint.
     #[error("the endpoint's task is not running: use it in a tokio runtime, on real time")]
     NoTask,
@@ -54,6 +58,7 @@ impl From<Error> for io::Error {
                 io::ErrorKind::TimedOut
             }
             Error::Receive(ReceiveError::Truncated(_)) => io::ErrorKind::InvalidData,
+            Error::Broke(_) => io::ErrorKind::ConnectionReset,
             _ if error.is_ended() => io::ErrorKind::ConnectionReset,
             _ => io::ErrorKind::Other,
         };

@@ -9,7 +9,7 @@ use super::operation::{Started, Unstarted};
 use super::wait::Topic;
 use super::{Channel, Endpoint, Error, Failed, SendBackend};
 use crate::channel::{Envelope, Fate, Filter, Payload};
-use crate::{Connection, Event};
+use crate::{Event, Operation, Refused};
 
 /// A message that has been received.
 #[derive(Debug)]
@@ -29,15 +29,44 @@ impl<B: SendBackend> Endpoint<B> {
     ///
     /// # Errors
     ///
-    /// If the message is longer than the payload's capacity, or its channel broke midway.
+    /// If the message is longer than the payload's capacity, which consumes nothing, or its channel
+    /// broke midway.
     pub async fn receive(
         &self,
         filter: Filter,
         payload: impl Into<Payload>,
     ) -> Result<Message, Failed<Payload>> {
-        let mut receive = Unstarted::new(self, None, payload.into())
-            .start(|endpoint, payload, context| endpoint.receive_message(filter, payload, context))
-            .await?;
+        self.take(filter, payload.into(), |endpoint, payload, context| {
+            endpoint.receive_message(filter, payload, context)
+        })
+        .await
+    }
+
+    /// Like [`receive`](Self::receive), into a new `Vec` that grows to fit.
+    ///
+    /// # Errors
+    ///
+    /// If the message's channel broke midway.
+    pub async fn receive_vec(&self, filter: Filter) -> Result<Message, Error> {
+        let receive = self.take(filter, Payload::default(), |endpoint, none, context| {
+            endpoint.receive_vec(filter, context).map_err(|error| Refused::new(error, none))
+        });
+        Ok(receive.await?)
+    }
+
+    /// Drops a message that waits, and says whether it still did. See
+    /// [`discard`](crate::Endpoint::discard).
+    pub fn discard(&self, envelope: Envelope) -> bool {
+        self.with(|state| state.endpoint.discard(envelope)) == Ok(true)
+    }
+
+    async fn take(
+        &self,
+        filter: Filter,
+        payload: Payload,
+        call: impl Fn(&mut crate::Endpoint<B>, Payload, u64) -> Result<Operation, Refused<Payload>>,
+    ) -> Result<Message, Failed<Payload>> {
+        let mut receive = Unstarted::receive(self, filter, payload).start(call).await?;
         let read = |event| match event {
             Event::Received { result: Ok(envelope), payload, .. } => {
                 Some(Ok(Message { envelope, payload }))
@@ -52,16 +81,19 @@ impl<B: SendBackend> Endpoint<B> {
 
     /// Waits until a message that `filter` takes is waiting on any channel, and leaves it there.
     ///
+    /// Its sender can no longer take it back, but another task's receive can get it first.
+    ///
     /// # Errors
     ///
     /// If the filter names a channel that will bring no more.
     pub async fn peek(&self, filter: Filter) -> Result<Envelope, Error> {
-        self.look(None, filter).await
-    }
-
-    async fn look(&self, on: Option<Connection>, filter: Filter) -> Result<Envelope, Error> {
+        let (on, mut breaks) = (filter.connection(), None);
         self.until(on.map_or(Topic::AnyMessage, Topic::Incoming), |state| {
-            state.endpoint.peek(filter).map_err(|error| state.explain(on, error)).transpose()
+            let found = state.endpoint.peek_and_hold(filter);
+            found.map_err(|error| state.explain(on, error)).transpose().or_else(|| {
+                let life = state.channels.get_mut(&on?)?;
+                life.breaks.tell(*breaks.get_or_insert(life.breaks.count)).map(Err)
+            })
         })
         .await
     }
@@ -72,7 +104,8 @@ impl<B: SendBackend> Channel<B> {
     ///
     /// # Errors
     ///
-    /// Also if the channel has no such message, and will bring no more.
+    /// Also if the channel has no such message and will bring no more, or has
+    /// [broken](Error::Broke) under it.
     pub async fn receive(
         &self,
         filter: Filter,
@@ -81,9 +114,14 @@ impl<B: SendBackend> Channel<B> {
         self.endpoint().receive(filter.on(self.connection()), payload).await
     }
 
+    /// Like [`receive`](Self::receive), into a new `Vec` that grows to fit.
+    pub async fn receive_vec(&self, filter: Filter) -> Result<Message, Error> {
+        self.endpoint().receive_vec(filter.on(self.connection())).await
+    }
+
     /// [Peeks](Endpoint::peek) at this channel alone.
     pub async fn peek(&self, filter: Filter) -> Result<Envelope, Error> {
-        self.endpoint().look(Some(self.connection()), filter.on(self.connection())).await
+        self.endpoint().peek(filter.on(self.connection())).await
     }
 
     /// Sends a copy of a small message. It is ready as soon as the channel has accepted that, and
@@ -99,22 +137,35 @@ impl<B: SendBackend> Channel<B> {
 
     /// Like [`send_copy`](Self::send_copy), with the message in several slices.
     pub async fn send_copy_vectored(&self, tag: u64, slices: &[IoSlice<'_>]) -> Result<(), Error> {
+        self.send_numbered(tag, slices).await.map(drop)
+    }
+
+    /// The same, and gives the number by which a [`Break`](super::Break) has the message's fate.
+    pub async fn send_numbered(&self, tag: u64, slices: &[IoSlice<'_>]) -> Result<u64, Error> {
         let connection = self.connection();
-        let accepted = self.endpoint().until(Topic::Outgoing(connection), |state| {
+        let accepted = self.endpoint().until(Topic::Turn(connection), |state| {
             match state.endpoint.send_copy_vectored(connection, tag, slices) {
                 Err(error) if error.would_block() => None,
-                result => Some(result.map_err(|error| state.explain(Some(connection), error))),
+                Err(error) => Some(Err(state.explain(Some(connection), error))),
+                Ok(number) => {
+                    state
+                        .channels
+                        .entry(connection)
+                        .and_modify(|it| it.breaks.last_copy = Some(number));
+                    Some(Ok(number))
+                }
             }
         });
-        accepted.await.map(drop)
+        accepted.await
     }
 
     /// Sends a message of any size, and gives the payload back once it is delivered. A message
-    /// over the eager limit is delivered only when the peer receives it.
+    /// over the eager limit waits until the peer receives it, or needs it out of the way.
     ///
     /// For a vectored send, give it several [`Buffers`](crate::Buffers).
     pub fn send(&self, tag: u64, payload: impl Into<Payload>) -> Sending<B> {
-        let unstarted = Unstarted::new(self.endpoint(), Some(self.connection()), payload.into());
+        let unstarted =
+            Unstarted::new(self.endpoint(), self.connection(), Topic::Turn, payload.into());
         Sending { stage: Stage::Unstarted(unstarted), channel: self.clone(), tag }
     }
 }

@@ -1,7 +1,7 @@
 //! [Channels](crate::channel) for tokio: futures over an endpoint that a task of its own polls.
 //!
-//! This layer decides nothing. Each future makes one call on the [`Endpoint`](crate::Endpoint)
-//! underneath, and waits for the event that answers it. Handles and futures are `Send`.
+//! Each future makes one call on the [`Endpoint`](crate::Endpoint) underneath, and waits for the
+//! event that answers it. Handles and futures are `Send`.
 //!
 //! ```
 //! use std::net::SocketAddr;
@@ -15,7 +15,7 @@
 //! async fn ask(backend: impl Backend + Send + 'static, to: SocketAddr) -> Result<Vec<u8>, Error> {
 //!     let channel = Endpoint::new(backend)?.connect(to, Config::new()).await?;
 //!     channel.send_copy(1, b"hello").await?;
-//!     let answer = channel.receive(Filter::tag(2), Vec::with_capacity(4096)).await?;
+//!     let answer = channel.receive_vec(Filter::tag(2)).await?;
 //!     channel.finish().await?;
 //!     Ok(answer.payload.into_vec())
 //! }
@@ -28,7 +28,7 @@
 //!
 //! | dropped before it is ready | what happens |
 //! |---|---|
-//! | `receive`, `peek` | nothing is consumed, even if the message had arrived |
+//! | `receive_vec`, `receive`, `peek` | nothing is consumed, and what had arrived is kept |
 //! | `send_copy`, a stream's read or write | nothing is sent or consumed |
 //! | `send` | the message arrives whole or not at all; [`Sending::cancel`] says which |
 //! | `accept`, `request` | no request is consumed |
@@ -37,6 +37,7 @@
 //! | `read`, `write` | any part of it may have happened |
 //! | `finish`, `close` | the close goes on, if it was polled once |
 
+mod breaks;
 mod channel;
 mod endpoint;
 mod error;
@@ -47,8 +48,10 @@ mod remote;
 mod state;
 mod stream;
 mod task;
+mod turns;
 mod wait;
 
+pub use breaks::Break;
 pub use channel::Channel;
 pub use endpoint::Endpoint;
 pub use error::{Error, Failed};

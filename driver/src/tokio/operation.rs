@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use super::state::Progress;
 use super::wait::{Topic, Waiter};
 use super::{Endpoint, Error, Failed, SendBackend};
+use crate::channel::{Filter, ReceiveError};
 use crate::{Connection, Event, Operation, Refused};
 
 /// A call that the endpoint has not accepted yet.
@@ -13,13 +14,26 @@ use crate::{Connection, Event, Operation, Refused};
 pub(super) struct Unstarted<B: SendBackend, T> {
     waiter: Waiter<B>,
     connection: Option<Connection>,
+    /// What it takes, if it is a receive.
+    filter: Option<Filter>,
     pub memory: T,
 }
 
 impl<B: SendBackend, T: Default> Unstarted<B, T> {
-    pub fn new(endpoint: &Endpoint<B>, connection: Option<Connection>, memory: T) -> Self {
-        let topic = connection.map_or(Topic::AnyMessage, Topic::Outgoing);
-        Self { waiter: Waiter::new(endpoint, topic), connection, memory }
+    /// A call on `connection` that tries again on news of `topic`.
+    pub fn new(
+        endpoint: &Endpoint<B>,
+        connection: Connection,
+        topic: fn(Connection) -> Topic,
+        memory: T,
+    ) -> Self {
+        let waiter = Waiter::new(endpoint, topic(connection));
+        Self { waiter, connection: Some(connection), filter: None, memory }
+    }
+
+    pub fn receive(endpoint: &Endpoint<B>, filter: Filter, memory: T) -> Self {
+        let waiter = Waiter::new(endpoint, Topic::AnyMessage);
+        Self { waiter, connection: filter.connection(), filter: Some(filter), memory }
     }
 
     /// Makes the call, which is given its memory and context, unless that would block.
@@ -28,12 +42,20 @@ impl<B: SendBackend, T: Default> Unstarted<B, T> {
         cx: &mut Context<'_>,
         call: impl FnOnce(&mut crate::Endpoint<B>, T, u64) -> Result<Operation, Refused<T>>,
     ) -> Poll<Result<Started<B>, Failed<T>>> {
-        let Self { waiter, connection, memory } = self;
+        let Self { waiter, connection, filter, memory } = self;
         let context = waiter.endpoint.fresh_number();
         let called = ready!(waiter.poll(cx, |state| {
+            let receives_from = connection.filter(|_| filter.is_some());
+            let in_vain = filter.is_some_and(|filter| state.would_wait_after_a_break(filter));
             match call(&mut state.endpoint, std::mem::take(memory), context) {
                 Ok(operation) => {
-                    state.operations.insert(context, Progress::default());
+                    let (granted, broke, last_event) = (None, None, None);
+                    let progress =
+                        Progress { operation, receives_from, broke, granted, last_event };
+                    state.operations.insert(context, progress);
+                    if let Some(channel) = receives_from.filter(|_| in_vain) {
+                        state.break_receive(channel, context);
+                    }
                     Some(Ok(operation))
                 }
                 Err(refused) => {
@@ -46,7 +68,7 @@ impl<B: SendBackend, T: Default> Unstarted<B, T> {
         Poll::Ready(match called.and_then(|result| result) {
             Ok(operation) => {
                 let waiter = Waiter::new(&waiter.endpoint, Topic::Operation(context));
-                Ok(Started { waiter, context, operation, over: false })
+                Ok(Started { waiter, context, operation, connection: *connection, over: false })
             }
             Err(error) => Err(Failed::new(error, std::mem::take(memory))),
         })
@@ -66,6 +88,7 @@ pub(super) struct Started<B: SendBackend> {
     pub waiter: Waiter<B>,
     pub context: u64,
     pub operation: Operation,
+    connection: Option<Connection>,
     over: bool,
 }
 
@@ -76,13 +99,24 @@ impl<B: SendBackend> Started<B> {
         cx: &mut Context<'_>,
         read: impl FnOnce(Event) -> Option<Result<R, Failed<T>>>,
     ) -> Poll<Result<R, Failed<T>>> {
-        let context = self.context;
-        let event = ready!(self.waiter.poll(cx, |state| {
+        let (context, connection) = (self.context, self.connection);
+        let ended = ready!(self.waiter.poll(cx, |state| {
             state.operations.get(&context)?.last_event.as_ref()?;
-            state.operations.remove(&context)?.last_event
+            let Progress { last_event, broke, .. } = state.operations.remove(&context)?;
+            Some((last_event?, broke, state.limit_reached(connection)))
         }));
-        self.over = event.is_ok();
-        let result = event.ok().and_then(read);
+        self.over = ended.is_ok();
+        let result = ended.ok().and_then(|(event, broke, limit)| {
+            Some(read(event)?.map_err(|failed| {
+                let (error, memory) = failed.into_parts();
+                let better = match error {
+                    Error::Receive(ReceiveError::Interrupted(_)) => broke,
+                    Error::Receive(ReceiveError::Closed) | Error::Undelivered(_) => limit,
+                    _ => None,
+                };
+                Failed::new(better.unwrap_or(error), memory)
+            }))
+        });
         Poll::Ready(result.unwrap_or_else(|| Err(Failed::new(Error::NoTask, T::default()))))
     }
 
@@ -95,7 +129,7 @@ impl<B: SendBackend> Started<B> {
 impl<B: SendBackend> Drop for Started<B> {
     fn drop(&mut self) {
         if !self.over {
-            self.waiter.endpoint.with(|state| state.give_up(self.context, self.operation));
+            self.waiter.endpoint.with(|state| state.give_up(self.context));
         }
     }
 }

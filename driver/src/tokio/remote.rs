@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::operation::{Started, Unstarted};
+use super::wait::Topic;
 use super::{Channel, Error, Failed, SendBackend};
 use crate::channel::RemoteHandle;
 use crate::{Access, Buffers, Event, ExposedMemory, Refusal, WorkError};
@@ -93,7 +94,7 @@ impl<B: SendBackend> Channel<B> {
     }
 
     fn prepare(&self, buffers: impl Into<Buffers>) -> Unstarted<B, Buffers> {
-        Unstarted::new(self.endpoint(), Some(self.connection()), buffers.into())
+        Unstarted::new(self.endpoint(), self.connection(), Topic::Outgoing, buffers.into())
     }
 }
 
@@ -132,7 +133,7 @@ impl<B: SendBackend> Grant<B> {
     ///
     /// # Errors
     ///
-    /// If the channel broke first, so that the peer may not have finished with it.
+    /// If the channel broke first or the peer did not answer, so that the peer may not have finished with it.
     pub async fn recall(self) -> Returned {
         self.started.cancel();
         self.await

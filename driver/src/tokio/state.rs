@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 
+use super::breaks::Breaks;
 use super::wait::{Topic, Waiters};
-use super::{Error, SendBackend};
+use super::{Error, SendBackend, turns};
 use crate::channel::RemoteHandle;
 use crate::{Cause, Connection, Event, Incoming, Listener, Operation};
 
@@ -15,6 +16,9 @@ pub(super) struct State<B: SendBackend> {
     /// By context. An operation that is under way and not here has lost its future.
     pub operations: BTreeMap<u64, Progress>,
     pub waiters: Waiters,
+    /// The sender of each channel that has been woken for its turn, and whether their timer runs.
+    pub called: BTreeMap<Connection, u64>,
+    pub timing_turns: bool,
     /// No handle is left, so the task ends once nothing is closing.
     pub abandoned: bool,
     pub task_ended: bool,
@@ -29,6 +33,7 @@ pub(super) struct Life {
     pub released: bool,
     /// Its handles are gone.
     pub dropped: bool,
+    pub breaks: Breaks,
 }
 
 /// What a listener has said.
@@ -39,8 +44,11 @@ pub(super) struct Door {
     pub cause: Option<Cause>,
 }
 
-#[derive(Default)]
 pub(super) struct Progress {
+    pub operation: Operation,
+    /// For a receive from one channel: that, and the break for which it has been cancelled.
+    pub receives_from: Option<Connection>,
+    pub broke: Option<Error>,
     pub granted: Option<RemoteHandle>,
     pub last_event: Option<Event>,
 }
@@ -53,6 +61,8 @@ impl<B: SendBackend> State<B> {
             listeners: BTreeMap::new(),
             operations: BTreeMap::new(),
             waiters: Waiters::default(),
+            called: BTreeMap::new(),
+            timing_turns: false,
             abandoned: false,
             task_ended: false,
         }
@@ -61,14 +71,32 @@ impl<B: SendBackend> State<B> {
     /// Notes an event, and wakes whom it concerns.
     pub fn take(&mut self, event: Event) {
         match event {
-            Event::Ready { connection } => self.advance(connection, |life| life.was_ready = true),
-            Event::Ended { connection, cause, retrying: false, .. } => {
-                self.advance(connection, |life| life.cause = Some(cause));
+            Event::Ready { connection } => self.advance(connection, |life| {
+                life.was_ready = true;
+                life.breaks.ready();
+            }),
+            Event::Ended { connection, cause, retrying, .. } => self.advance(connection, |life| {
+                life.breaks.ended(&cause);
+                life.cause = (!retrying).then_some(cause);
+            }),
+            Event::Accounted { connection, fates } => {
+                self.channels.entry(connection).and_modify(|life| life.breaks.accounted(fates));
             }
-            Event::Released { connection, retry_at: None, .. } => {
-                self.advance(connection, |life| life.released = true);
+            Event::Released { connection, retry_at, .. } => {
+                let mut broke = false;
+                self.advance(connection, |life| {
+                    life.released = retry_at.is_none();
+                    broke = life.breaks.released(retry_at.is_some());
+                });
+                if broke {
+                    self.break_receives(connection);
+                }
             }
-            Event::Writable { connection } => self.waiters.wake(Topic::Outgoing(connection)),
+            Event::Writable { connection } => {
+                self.waiters.wake(Topic::Outgoing(connection));
+                self.call_next(connection);
+            }
+            Event::Timer { key: turns::TIMER } => self.pass_over_the_called(),
             Event::Readable { connection } => self.waiters.wake(Topic::Incoming(connection)),
             Event::Waiting { connection } => {
                 self.waiters.wake(Topic::Incoming(connection));
@@ -119,6 +147,7 @@ impl<B: SendBackend> State<B> {
         for topic in [Topic::Life, Topic::Incoming, Topic::Outgoing] {
             self.waiters.wake(topic(connection));
         }
+        self.call_next(connection);
         self.waiters.wake(Topic::AnyMessage);
     }
 
@@ -135,10 +164,10 @@ impl<B: SendBackend> State<B> {
     }
 
     /// An operation's future has gone.
-    pub fn give_up(&mut self, context: u64, operation: Operation) {
-        match self.operations.remove(&context).map(|progress| progress.last_event) {
-            Some(Some(event)) => self.discard(event),
-            Some(None) => _ = self.endpoint.cancel(operation),
+    pub fn give_up(&mut self, context: u64) {
+        match self.operations.remove(&context) {
+            Some(Progress { last_event: Some(event), .. }) => self.discard(event),
+            Some(Progress { operation, .. }) => _ = self.endpoint.cancel(operation),
             None => {}
         }
     }
@@ -158,6 +187,12 @@ impl<B: SendBackend> State<B> {
             Some(cause) if error.is_ended() => Error::Ended(cause.clone()),
             _ => Error::Refused(error),
         }
+    }
+
+    /// The error for a call that ended with its channel, if that was for a limit which it must name.
+    pub fn limit_reached(&self, connection: Option<Connection>) -> Option<Error> {
+        let cause = self.channels.get(&connection?)?.cause.clone();
+        cause.filter(|cause| matches!(cause, Cause::BacklogFull { .. })).map(Error::Ended)
     }
 
     pub fn is_quiet(&self) -> bool {

@@ -16,21 +16,24 @@ const LONGEST_READ: usize = 256 << 10;
 /// The byte stream of a channel, which it keeps open. Its errors are those of
 /// [`channel::Stream`](crate::channel::Stream).
 ///
-/// A shutdown ends the outgoing direction only. Neither that nor a flush waits for the peer:
-/// [`Channel::finish`] does.
+/// A shutdown ends the outgoing direction only. That and a flush are ready once the peer's
+/// channel has all that was written.
 #[derive(Debug)]
 pub struct Stream<B: SendBackend> {
     channel: Channel<B>,
     reader: Waiter<B>,
     writer: Waiter<B>,
+    /// Whether a flush has yet to say that it is ready, and the reader's wait for that.
+    flushing: bool,
+    follower: Waiter<B>,
 }
 
 impl<B: SendBackend> Channel<B> {
     /// A handle on its one byte stream. Make two to read in one task and write in another.
     pub fn stream(&self) -> Stream<B> {
-        let [reader, writer] = [Topic::Incoming, Topic::Outgoing]
+        let [reader, writer, follower] = [Topic::Incoming, Topic::Outgoing, Topic::Outgoing]
             .map(|topic| Waiter::new(self.endpoint(), topic(self.connection())));
-        Stream { channel: self.clone(), reader, writer }
+        Stream { channel: self.clone(), reader, writer, flushing: false, follower }
     }
 }
 
@@ -69,9 +72,17 @@ impl<B: SendBackend> AsyncRead for Stream<B> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { channel, reader, .. } = self.get_mut();
+        let Self { channel, reader, flushing, follower, .. } = self.get_mut();
         let room = buffer.initialize_unfilled_to(buffer.remaining().min(LONGEST_READ));
         let count = ready!(poll_call(reader, channel.connection(), cx, |it| it.read(room)))?;
+        // On a socket, a flush is over before the peer can have read the bytes and closed. Protocols
+        // such as hyper's count on that, so the end of the stream lets a pending flush go first.
+        if count == 0 && *flushing && buffer.remaining() > 0 {
+            let _ = ready!(poll_call(follower, channel.connection(), cx, |it| it.delivered()));
+            *flushing = false;
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         buffer.advance(count);
         Poll::Ready(Ok(()))
     }
@@ -98,11 +109,13 @@ impl<B: SendBackend> AsyncWrite for Stream<B> {
         true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll_outgoing(cx, |stream| stream.flush())
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let flushed = self.as_mut().poll_outgoing(cx, |stream| stream.delivered());
+        self.flushing = flushed.is_pending();
+        flushed
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll_outgoing(cx, |stream| stream.shutdown())
+        self.poll_outgoing(cx, |stream| stream.shutdown().and_then(|()| stream.delivered()))
     }
 }

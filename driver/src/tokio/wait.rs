@@ -14,12 +14,14 @@ use super::state::State;
 use super::{Endpoint, Error, SendBackend};
 use crate::{Connection, Listener};
 
-/// What a future waits to hear of. A channel's change of state is news to the first four.
+/// What a future waits to hear of. A channel's change of state is news to the first five.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Topic {
     Life(Connection),
     Incoming(Connection),
     Outgoing(Connection),
+    /// A message's turn to be sent.
+    Turn(Connection),
     AnyMessage,
     Idle,
     Listener(Listener),
@@ -33,18 +35,21 @@ pub(super) struct Waiters {
 }
 
 impl Waiters {
-    fn first(&self, topic: Topic) -> Option<(Topic, u64)> {
-        self.asleep.range((topic, 0)..=(topic, u64::MAX)).next().map(|(key, _)| *key)
+    /// The number of the one that has waited longest.
+    pub fn first(&self, topic: Topic) -> Option<u64> {
+        self.asleep.range((topic, 0)..=(topic, u64::MAX)).next().map(|(key, _)| key.1)
     }
 
     pub fn want(&self, topic: Topic) -> bool {
         self.first(topic).is_some()
     }
 
+    pub fn wake_first(&mut self, topic: Topic) -> Option<u64> {
+        self.first(topic).inspect(|&number| self.due.extend(self.asleep.remove(&(topic, number))))
+    }
+
     pub fn wake(&mut self, topic: Topic) {
-        while let Some(key) = self.first(topic) {
-            self.due.extend(self.asleep.remove(&key));
-        }
+        while self.wake_first(topic).is_some() {}
     }
 
     pub fn wake_all(&mut self) {
@@ -87,12 +92,13 @@ impl<B: SendBackend> Waiter<B> {
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
         let waker = cx.waker().clone();
         let (result, _unused) = self.endpoint.with(|state| {
-            let result = match state.task_ended {
-                true => Some(Err(Error::NoTask)),
-                false => attempt(state).map(Ok),
+            let result = match self.key {
+                _ if state.task_ended => Some(Err(Error::NoTask)),
+                (Topic::Turn(channel), number) if !state.is_first(channel, number) => None,
+                _ => attempt(state).map(Ok),
             };
             match result {
-                Some(_) => (result, [state.waiters.asleep.remove(&self.key), Some(waker)]),
+                Some(_) => (result, [state.forget(self.key), Some(waker)]),
                 None => (result, [state.waiters.asleep.insert(self.key, waker), None]),
             }
         });
@@ -106,8 +112,19 @@ impl<B: SendBackend> Waiter<B> {
 impl<B: SendBackend> Drop for Waiter<B> {
     fn drop(&mut self) {
         if self.asleep {
-            self.endpoint.with(|state| state.waiters.asleep.remove(&self.key));
+            self.endpoint.with(|state| state.forget(self.key));
         }
+    }
+}
+
+impl<B: SendBackend> State<B> {
+    /// A future waits no more.
+    fn forget(&mut self, key: (Topic, u64)) -> Option<Waker> {
+        let waker = self.waiters.asleep.remove(&key);
+        if let (Topic::Turn(channel), number) = key {
+            self.leave_line(channel, number);
+        }
+        waker
     }
 }
 

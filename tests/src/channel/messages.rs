@@ -86,23 +86,29 @@ pub fn vectored_messages_arrive_whole_however_each_side_cuts_them(rig: &mut Rig<
     assert_eq!(rig.receive(B, Filter::tag(2)), Ok(bytes));
 }
 
-pub fn a_truncated_message_reports_its_true_length_and_the_next_one_arrives(
+pub fn a_receive_that_is_too_short_gives_the_length_and_consumes_nothing(
     rig: &mut Rig<impl Backend>,
 ) {
     let [a, b] = rig.open(ChannelConfig::new());
-    for size in [11, 5000, EAGER + 1] {
+    for (size, discards) in [11, 5000, 1 << 20].into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
         let sink = rig[B].buffer(b, 10);
         rig[B].receive_message(Filter::ANY, sink, 0).unwrap();
         rig[A].send_message(a, 3, pattern(0, size), 0).unwrap();
         rig[A].send_copy(a, 3, b"next").unwrap();
         let (_, result, payload) = rig.received(B);
-        assert!(
-            matches!(result, Err(ReceiveError::Truncated(it)) if it.len() == size),
-            "{result:?}"
-        );
-        assert!(payload.into_buffer().is_some_and(|buffer| buffer.is_empty()));
+        let Err(ReceiveError::Truncated(envelope)) = result else { panic!("{result:?}") };
+        assert!(envelope.len() == size && payload.into_buffer().is_some_and(|it| it.is_empty()));
+        if discards {
+            assert_eq!(rig[B].discard(envelope), Ok(true));
+        } else {
+            rig[B].receive_vec(Filter::ANY, 0).unwrap();
+            assert!(rig.received(B).2.into_vec() == pattern(0, size));
+        }
+        assert_eq!(rig[B].discard(envelope), Ok(false));
         assert_eq!(rig.receive(B, Filter::ANY).unwrap(), b"next");
-        assert_eq!(rig.sent(A).1, Fate::Delivered);
+        let fetched = size <= EAGER || !discards;
+        assert_eq!(rig.sent(A).1, if fetched { Fate::Delivered } else { Fate::NeverSent });
     }
 }
 

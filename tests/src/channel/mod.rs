@@ -16,7 +16,7 @@ macro_rules! channel_scenarios {
             messages::twenty_sizes_arrive_by_tag_and_each_side_closes_as_it_should,
             messages::every_size_at_a_threshold_arrives_whole_in_every_kind_of_memory,
             messages::vectored_messages_arrive_whole_however_each_side_cuts_them,
-            messages::a_truncated_message_reports_its_true_length_and_the_next_one_arrives,
+            messages::a_receive_that_is_too_short_gives_the_length_and_consumes_nothing,
             messages::a_small_message_does_not_overtake_a_large_one,
             messages::a_claimed_message_is_no_other_receive_s_until_it_is_given_back,
             messages::a_slow_reader_slows_its_sender_and_loses_nothing,

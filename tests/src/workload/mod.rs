@@ -59,6 +59,9 @@ fn connect(count: usize, config: &Config) -> (End, End) {
     let (host, address) = (LoopbackHost::with_stepped_clock(), LoopbackHost::address(7471));
     let end = || End { endpoint: Endpoint::new(host.backend()).unwrap(), connections: Vec::new() };
     let (mut sender, mut receiver) = (end(), end());
+    for End { endpoint, .. } in [&mut sender, &mut receiver] {
+        endpoint.shared_domain(endpoint.devices().unwrap()[0].id).unwrap();
+    }
     receiver.endpoint.listen(address, ListenConfig::new()).unwrap();
     receiver.set_up(config);
     for made in 1..=count {

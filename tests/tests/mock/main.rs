@@ -4,8 +4,11 @@
 mod asynchronous;
 mod channel;
 mod cost;
+#[path = "../defaults/mod.rs"]
+mod defaults;
 mod futures;
 mod raw;
+mod safe_defaults;
 mod scale;
 mod shortcuts;
 mod trace;

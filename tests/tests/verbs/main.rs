@@ -4,6 +4,9 @@
 mod asynchronous;
 mod channel;
 mod channel_pair;
+#[path = "../defaults/mod.rs"]
+mod defaults;
 mod futures;
 mod raw;
+mod safe_defaults;
 mod scale;

@@ -69,6 +69,7 @@ impl Inbox {
             _ => {}
         }
         self.arrivals = turn.engine.messages_arrived();
+        self.note_fetched(turn, flows)?;
         self.upcoming = match turn.engine.unserved_events().next() {
             Some(&Event::Completed { connection, .. }) => Some(connection),
             _ => None,
@@ -120,6 +121,10 @@ impl Inbox {
             (_, Reply::Claimed(claim)) => {
                 self.waiting.get_mut(&claim.envelope().place())?.unsettled = true
             }
+            (&Call::Discard { envelope }, Reply::Done) => {
+                let (flow, index) = self.waiting.remove(&envelope.place())?.origin?;
+                flows.get_mut(&flow)?.messages[index].recalled = true;
+            }
             (&Call::Restore { envelope, .. }, _) => {
                 let (connection, tag, length) =
                     (envelope.connection(), envelope.tag(), envelope.len() as u32);
@@ -130,6 +135,14 @@ impl Inbox {
             _ => {}
         }
         None
+    }
+
+    /// A channel may fetch an offered message into its own memory, and has it from then on.
+    fn note_fetched(&self, turn: &Turn<'_>, flows: &mut Flows) -> Verdict {
+        let stored = turn.engine.messages_stored().filter_map(|it| self.waiting.get(&it.place()));
+        let mut fetched = stored.filter_map(|arrival| arrival.offer.and(arrival.origin));
+        fetched
+            .try_for_each(|(flow, index)| flows.get_mut(&flow).map_or(Ok(()), |it| it.store(index)))
     }
 
     fn unsettle(&mut self, which: impl Fn(&Arrival) -> bool) {
@@ -254,16 +267,20 @@ impl Inbox {
                 let filter = self.filters.remove(&key);
                 self.deadlines.remove(&key);
                 match result {
-                    Ok(envelope) | Err(ReceiveError::Truncated(envelope)) => {
+                    Err(ReceiveError::Truncated(envelope)) => {
+                        self.identify(envelope, filter)?;
+                    }
+                    Ok(envelope) => {
                         if let Some((flow, index)) = self.hand_over(envelope, filter)?.origin {
                             flows.get_mut(&flow).map_or(Ok(()), |flow| flow.take(index))?;
                         }
                     }
                     Err(ReceiveError::Lost(envelope)) => {
-                        ensure!(
-                            self.hand_over(envelope, filter)?.offer.is_some(),
-                            "{envelope:?} had arrived, but is lost"
-                        );
+                        let arrival = self.hand_over(envelope, filter)?;
+                        ensure!(arrival.offer.is_some(), "{envelope:?} had arrived, but is lost");
+                        if let Some((flow, index)) = arrival.origin {
+                            flows.get_mut(&flow).map_or(Ok(()), |flow| flow.lose(index))?;
+                        }
                     }
                     Err(ReceiveError::Closed) => {
                         let missed = self.first_for(filter, None, u64::MAX);
@@ -280,8 +297,9 @@ impl Inbox {
         Ok(())
     }
 
-    fn hand_over(&mut self, envelope: Envelope, filter: Option<Filter>) -> Result<Arrival, String> {
-        let Some(arrival) = self.waiting.remove(&envelope.place()) else {
+    /// The message that a receive has met.
+    fn identify(&self, envelope: Envelope, filter: Option<Filter>) -> Result<Arrival, String> {
+        let Some(&arrival) = self.waiting.get(&envelope.place()) else {
             return Err(format!("{envelope:?} was received twice, or never arrived"));
         };
         let came = (arrival.connection, arrival.tag, arrival.length as usize);
@@ -290,6 +308,12 @@ impl Inbox {
             "{arrival:?} became {envelope:?}"
         );
         ensure!(filter.is_none_or(|it| it.takes(envelope)), "{filter:?} took {envelope:?}");
+        Ok(arrival)
+    }
+
+    fn hand_over(&mut self, envelope: Envelope, filter: Option<Filter>) -> Result<Arrival, String> {
+        let arrival = self.identify(envelope, filter)?;
+        self.waiting.remove(&envelope.place());
         let passed = self.first_for(filter, Some(envelope.connection()), envelope.place());
         ensure!(passed.is_none(), "{envelope:?} was received ahead of {passed:?}");
         Ok(arrival)

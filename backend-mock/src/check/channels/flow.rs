@@ -17,12 +17,14 @@ pub(super) struct Message {
     pub length: u64,
     /// A copied message has a number instead of an event.
     pub number: Option<u64>,
-    /// It was cancelled or given a deadline.
+    /// It was cancelled, given a deadline, or discarded by its receiver.
     pub recalled: bool,
     /// Whether it came as an offer, once it has come.
     offered: Option<bool>,
     /// The peer's channel has an eager message, or its program an offered one.
     got: bool,
+    /// The peer's channel has fetched an offered one, which its program has yet to take.
+    stored: bool,
     fate: Option<Fate>,
 }
 
@@ -74,6 +76,17 @@ impl Flow {
         self.judge(index)
     }
 
+    pub fn store(&mut self, index: usize) -> Verdict {
+        self.messages[index].stored = true;
+        self.judge(index)
+    }
+
+    /// The peer's program has been told that it is lost.
+    pub fn lose(&mut self, index: usize) -> Verdict {
+        self.messages[index].stored = false;
+        self.judge(index)
+    }
+
     pub fn decide(&mut self, index: usize, fate: Fate) -> Verdict {
         self.messages[index].fate = Some(fate);
         self.judge(index)
@@ -81,7 +94,7 @@ impl Flow {
 
     fn judge(&self, index: usize) -> Verdict {
         let message = self.messages[index];
-        let wrong = if message.got { Fate::NeverSent } else { Fate::Delivered };
+        let wrong = if message.got || message.stored { Fate::NeverSent } else { Fate::Delivered };
         let judged = self.witnessed && !self.blurred;
         ensure!(!judged || message.fate != Some(wrong), "the fate of {message:?} is false");
         Ok(())
@@ -100,7 +113,7 @@ impl Flow {
 
     /// The sender has been told that all it sent was delivered.
     pub fn finish(&self) -> Verdict {
-        let lost = self.messages.iter().find(|it| !it.got && !it.recalled);
+        let lost = self.messages.iter().find(|it| !(it.got || it.stored || it.recalled));
         let judged = self.witnessed && !self.blurred;
         ensure!(!judged || lost.is_none(), "the close finished without {lost:?}");
         if self.witnessed { self.end_stream() } else { Ok(()) }

@@ -5,6 +5,7 @@ mod caller;
 mod courier;
 mod echo;
 mod monkey;
+mod service;
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use self::caller::Caller;
 use self::courier::Courier;
 use self::echo::Echo;
 use self::monkey::Monkey;
+pub use self::service::service;
 use super::{PORT, worked};
 use crate::sim::{Node, ProgramResult, Scene, Simulation, Trouble};
 use crate::{DeviceSpec, MockHost, Profile, Way};

@@ -16,6 +16,7 @@ pub struct Budget {
     /// Read, and not yet returned to the peer.
     freed: u32,
     peer_blocked: bool,
+    withheld: bool,
     /// How much the peer keeps for its reader.
     peer_size: u32,
     /// How much more this side may send.
@@ -33,8 +34,16 @@ enum Stall {
 impl Budget {
     /// A budget that keeps `size` bytes, and can send nothing yet.
     pub const fn new(size: u32) -> Self {
-        let stall = Stall::None;
-        Self { size, room: size, freed: 0, peer_blocked: false, peer_size: 0, available: 0, stall }
+        Self {
+            size,
+            room: size,
+            freed: 0,
+            peer_blocked: false,
+            withheld: false,
+            peer_size: 0,
+            available: 0,
+            stall: Stall::None,
+        }
     }
 
     /// Takes the size that the peer's hello states.
@@ -95,6 +104,23 @@ impl Budget {
         self.freed = self.freed.saturating_add(cost);
     }
 
+    /// Returns nothing to the peer, or starts to again.
+    #[inline]
+    pub const fn withhold(&mut self, withheld: bool) {
+        self.withheld = withheld;
+    }
+
+    #[inline]
+    const fn returnable(&self) -> u32 {
+        if self.withheld { 0 } else { self.freed }
+    }
+
+    /// Whether the peer cannot go on, and there is nothing to give it.
+    #[inline]
+    pub const fn is_peer_blocked(&self) -> bool {
+        self.peer_blocked && self.returnable() == 0
+    }
+
     /// Takes what a packet's header returns, and whether it says that the peer is blocked.
     #[inline]
     pub fn arrive(&mut self, returned: u32, blocked: bool) -> Result<(), Violation> {
@@ -113,13 +139,14 @@ impl Budget {
     #[inline]
     pub fn owes_packet(&self) -> bool {
         let enough = if self.peer_blocked { 0 } else { self.size / 4 };
-        self.freed > enough || self.stall == Stall::Untold
+        self.returnable() > enough || self.stall == Stall::Untold
     }
 
     /// What a departing packet returns, and whether it says that this side is blocked.
     #[inline]
     pub fn depart(&mut self) -> (u32, bool) {
-        let returned = core::mem::take(&mut self.freed);
+        let returned = self.returnable();
+        self.freed -= returned;
         self.room = self.room.saturating_add(returned);
         self.peer_blocked &= returned == 0;
         let blocked = self.stall == Stall::Untold;

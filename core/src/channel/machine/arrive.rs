@@ -21,6 +21,7 @@ impl Channel {
         self.link.receives = self.link.receives.saturating_sub(1);
         self.link.blocks.give(Direction::Inbound, slot);
         if self.link.listening {
+            self.link.upkeep.spoke = cx.now();
             self.heard(cx);
             if let Err(violation) = self.unpack(packet, cx, memory) {
                 self.link.listening = false;
@@ -89,6 +90,10 @@ impl Channel {
             link.tracked.pop_front();
             cx.sent(self.id, key, Fate::Delivered, false);
         }
+        // Only the goodbye has a number beyond those of the messages.
+        if next > self.accepted {
+            self.stream_delivered(cx);
+        }
         Ok(())
     }
 
@@ -117,8 +122,8 @@ impl Channel {
             Frame::StreamEnd => self.on_stream_end(cx),
             Frame::Range { memory } => self.on_range(memory),
             Frame::Offer { id, tag, length } => self.on_offer(id, tag, length, cx, memory),
-            Frame::Pull { id } => self.on_pull(id),
-            Frame::Chunk { .. } => self.on_chunk(payload, memory),
+            Frame::Pull { id } => self.on_pull(id, cx),
+            Frame::Chunk { .. } => self.on_chunk(payload, cx, memory),
             Frame::Withdraw { id } => {
                 self.on_withdraw(id, cx);
                 Ok(())
@@ -136,6 +141,18 @@ impl Channel {
             }
             Frame::Goodbye => self.on_goodbye(cx),
             Frame::Finish => self.on_finish(cx),
+            Frame::Sync | Frame::Synced | Frame::Overrun { .. } if !self.link.notices => {
+                Err(Violation::Order)
+            }
+            Frame::Sync => {
+                self.link.outgoing.control.push_back(Frame::Synced);
+                Ok(())
+            }
+            Frame::Synced => self.on_synced(cx),
+            Frame::Overrun { limit } => {
+                self.abort(Cause::BacklogFull { limit, here: false }, cx);
+                Ok(())
+            }
         }
     }
 }

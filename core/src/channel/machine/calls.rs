@@ -1,14 +1,18 @@
 //! Finds the channel or operation that an input is about.
 
+use alloc::collections::BTreeSet;
+
 use super::Channels;
+use super::cancel::Patience;
 use super::context::Context;
-use super::shared::{Operation, Role};
+use super::delivery::Taker;
+use super::shared::{Interest, Operation};
 use super::state::Channel;
 use crate::channel::matcher::Pattern;
 use crate::channel::{Claim, Filter, Input, Key, Memory, ReceiveError, Reply};
 use crate::engine::Raw;
 use crate::id::ConnectionId;
-use crate::{Engine, Interruption, Refusal};
+use crate::{Engine, Refusal};
 
 #[inline(always)]
 fn pattern(filter: Filter) -> Pattern {
@@ -58,12 +62,7 @@ impl Channels {
     }
 
     #[inline(never)]
-    fn call(
-        &mut self,
-        input: Input,
-        mut raw: Raw,
-        memory: &mut impl Memory,
-    ) -> Result<Reply, Refusal> {
+    fn call(&mut self, input: Input, raw: Raw, memory: &mut impl Memory) -> Result<Reply, Refusal> {
         if let Input::SendBuffer { key, .. }
         | Input::ReceiveClaimed { key, .. }
         | Input::Grant { key, .. }
@@ -74,14 +73,24 @@ impl Channels {
         let done = |()| Reply::Done;
         match input {
             Input::SendBuffer { connection, tag, key, parts } => {
-                self.on(connection, raw, |it, cx| {
+                let offers = self.shared.offers;
+                let reply = self.on(connection, raw, |it, cx| {
                     it.send_buffer(tag, key, &parts, cx, memory).map(done)
-                })
+                });
+                if self.shared.offers > offers {
+                    self.rouse_dormant((offers > 0).then_some(connection));
+                }
+                reply
             }
             Input::ReceiveClaimed { claim, key, capacity } => {
                 self.on(claim.envelope.connection, raw, |it, cx| {
                     it.redeem(claim, cx)?;
-                    it.assign(claim.message, key, capacity, cx, memory);
+                    let taker = Taker { key, capacity, seat: None };
+                    if taker.has_room(claim.message, cx) {
+                        it.assign(claim.message, taker, cx, memory);
+                    } else {
+                        it.put_back(claim.message, cx, memory);
+                    }
                     Ok(Reply::Done)
                 })
             }
@@ -99,6 +108,20 @@ impl Channels {
                 it.restore(envelope, key, cx, memory);
                 Ok(Reply::Done)
             }),
+            Input::Discard { envelope } => self.on(envelope.connection, raw, |it, cx| {
+                let Some(message) = it.waiting(envelope, cx.shared) else {
+                    return Ok(Reply::TooLate);
+                };
+                it.discard(message, cx.shared);
+                Ok(Reply::Done)
+            }),
+            Input::Hold { envelope } => self.on(envelope.connection, raw, |it, cx| {
+                let message = it.waiting(envelope, cx.shared);
+                let message = message.and_then(|message| cx.shared.messages.get_mut(message));
+                let Some(message) = message else { return Ok(Reply::TooLate) };
+                message.interest = Interest::Promised;
+                Ok(Reply::Done)
+            }),
             Input::Cancel { key, reason } => {
                 Ok(if self.cancel(key, reason, raw, memory) { Reply::Done } else { Reply::TooLate })
             }
@@ -106,8 +129,10 @@ impl Channels {
                 Ok(Reply::TooLate)
             }
             Input::SetDeadline { key, at } => {
-                self.shared.timed.insert(key);
-                raw.set_deadline(key, Some(at));
+                if !self.shared.is_cancelled(key) {
+                    let cx = &mut Context { raw, shared: &mut self.shared };
+                    cx.set_deadline(key, Patience::Deadline, at);
+                }
                 Ok(Reply::Done)
             }
             Input::Write { connection, length } => self.on(connection, raw, |it, cx| {
@@ -118,12 +143,15 @@ impl Channels {
             Input::EndStream { connection } => {
                 self.on(connection, raw, |it, cx| it.end_stream(cx.shared).map(done))
             }
+            Input::Sync { connection } => {
+                self.on(connection, raw, |it, cx| it.sync_stream(cx.shared).map(done))
+            }
             Input::Grant { connection, key, length, access } => {
                 self.on(connection, raw, |it, cx| it.grant(key, length, access, cx).map(done))
             }
             Input::Transfer { connection, key, handle, write, segments } => {
                 self.on(connection, raw, |it, cx| {
-                    it.access(key, handle, write, &segments, cx).map(done)
+                    it.access(key, handle, write, &segments, cx, memory).map(done)
                 })
             }
             Input::Release { connection, handle } => {
@@ -132,6 +160,11 @@ impl Channels {
             Input::Finish { connection } => {
                 self.on(connection, raw, |it, cx| it.finish(cx).map(done))
             }
+            Input::Linger { connection } => self.on(connection, raw, |it, cx| {
+                it.link.knock.lingering = true;
+                it.touch(cx.shared);
+                it.finish(cx).map(done)
+            }),
             Input::Segments(segments) => {
                 self.segments(&segments, raw, memory);
                 Ok(Reply::Done)
@@ -175,7 +208,7 @@ impl Channels {
         let is_live = |id| self.table.held(id).is_some_and(|channel| !channel.is_exhausted());
         self.shared.messages.is_empty()
             && filter.connection.is_none_or(is_live)
-            && self.shared.post_receive(key, capacity, pattern(filter))
+            && self.shared.post_new_receive(key, capacity, pattern(filter))
     }
 
     #[inline(never)]
@@ -184,38 +217,71 @@ impl Channels {
         filter: Filter,
         key: Key,
         capacity: u32,
-        raw: Raw,
+        mut raw: Raw,
         memory: &mut impl Memory,
     ) -> Result<(), Refusal> {
         self.shared.reserve(key)?;
         let exhausted = self.is_exhausted(filter, &raw)?;
+        let seat = self.shared.posted.seat(pattern(filter));
+        let taker = Taker { key, capacity, seat: Some(seat) };
+        if self.try_match(taker, raw.reborrow(), memory) {
+            return Ok(());
+        }
+        if exhausted {
+            let cx = &mut Context { raw, shared: &mut self.shared };
+            cx.received(key, Err(ReceiveError::Closed), false);
+        } else {
+            self.shared.post_receive(key, capacity, seat);
+            self.rouse_dormant(filter.connection);
+        }
+        Ok(())
+    }
+
+    /// Shows a receive the oldest message that it takes, and says whether there is one.
+    #[inline]
+    fn try_match(&mut self, taker: Taker, raw: Raw, memory: &mut impl Memory) -> bool {
         let cx = &mut Context { raw, shared: &mut self.shared };
-        if let Some(message) = cx.shared.unexpected.find(pattern(filter))
+        if let Some(message) = taker.seat.and_then(|seat| cx.shared.unexpected.find(seat.pattern))
             && let Some(found) = cx.shared.messages.get(message)
             && let Some(channel) = self.table.get(found.envelope.connection)
         {
-            cx.shared.unexpected.remove(message);
-            channel.assign(message, key, capacity, cx, memory);
-        } else if exhausted {
-            cx.received(key, Err(ReceiveError::Closed), false);
-        } else {
-            cx.shared.post_receive(key, capacity, pattern(filter));
+            if taker.has_room(message, cx) {
+                cx.shared.unexpected.remove(message);
+                channel.assign(message, taker, cx, memory);
+            }
+            return true;
         }
-        Ok(())
+        false
+    }
+
+    /// Posts again the receives that were taken back from a channel that lags.
+    #[cold]
+    pub(super) fn reseat(&mut self, mut raw: Raw, memory: &mut impl Memory) {
+        while let Some(taker @ Taker { key, capacity, seat: Some(seat) }) =
+            self.shared.unseated.pop_front()
+        {
+            self.shared.set(key, Operation::Free);
+            if !self.try_match(taker, raw.reborrow(), memory) {
+                self.shared.post_receive(key, capacity, seat);
+            }
+        }
+        self.rouse_dormant(None);
     }
 
     fn probe(&mut self, filter: Filter, claim: bool, raw: &Raw) -> Result<Reply, Refusal> {
         let exhausted = self.is_exhausted(filter, raw)?;
         let shared = &mut self.shared;
         if let Some(message) = shared.unexpected.find(pattern(filter))
-            && let Some(envelope) = shared.messages.get(message).map(|found| found.envelope)
-            && let Some(channel) = self.table.get(envelope.connection)
+            && let Some(found) = shared.messages.get_mut(message)
+            && let Some(channel) = self.table.get(found.envelope.connection)
         {
+            let envelope = found.envelope;
+            found.interest = found.interest.max(Interest::Seen);
             if !claim {
                 return Ok(Reply::Found(envelope));
             }
             shared.unexpected.remove(message);
-            channel.claims.push(message);
+            channel.claims.insert((envelope.place, message));
             return Ok(Reply::Claimed(Claim { envelope, message }));
         }
         match filter.connection.and_then(|id| self.table.get(id)) {
@@ -223,36 +289,20 @@ impl Channels {
             Some(channel) => channel.announced = None,
             None => shared.misses += 1,
         }
+        self.rouse_dormant(filter.connection);
         Ok(Reply::Done)
     }
 
-    /// Says whether that changed, or may yet change, how the operation ends.
-    pub(super) fn cancel(
-        &mut self,
-        key: Key,
-        reason: Interruption,
-        raw: Raw,
-        memory: &mut impl Memory,
-    ) -> bool {
-        let cx = &mut Context { raw, shared: &mut self.shared };
-        let (id, role) = match cx.shared.operation(key) {
-            Operation::Free => return false,
-            Operation::Posted { .. } => {
-                cx.shared.posted.remove(key.0);
-                cx.received(key, Err(ReceiveError::Interrupted(reason)), false);
-                return true;
-            }
-            Operation::Held(id, role) => (id, role),
+    /// The program has begun to wait for one channel, or for any.
+    fn rouse_dormant(&mut self, only: Option<ConnectionId>) {
+        let next = |dormant: &mut BTreeSet<_>| match only {
+            Some(id) => dormant.take(&id),
+            None => dormant.pop_first(),
         };
-        self.table.get(id).is_some_and(|channel| match role {
-            Role::Committed => false,
-            Role::Delivery => {
-                channel.cancel_delivery(key, reason, cx, memory);
-                true
+        while let Some(id) = next(&mut self.shared.dormant) {
+            if let Some(channel) = self.table.get(id) {
+                channel.touch(&mut self.shared);
             }
-            Role::Offer(id) => channel.withdraw(id, cx),
-            Role::Grant(id) => channel.recall(id, reason, cx),
-            Role::Access => channel.cancel_access(key, reason, cx),
-        })
+        }
     }
 }

@@ -3,11 +3,16 @@
 //! A disconnect aborts whatever is still on its way, so neither side disconnects until it knows
 //! that both goodbyes have arrived. Each goodbye follows all of its sender's data.
 
+use core::time::Duration;
+
 use super::context::Context;
 use super::state::{Channel, Phase};
 use crate::channel::wire::{Frame, Violation};
 use crate::time::WakeReason;
 use crate::{Cause, Refusal};
+
+/// How long the peer gets to hear why the channel ends.
+const LAST_WORD: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 pub(super) struct Farewell {
@@ -17,6 +22,8 @@ pub(super) struct Farewell {
     pub heard: bool,
     said: bool,
     finished: bool,
+    /// Whether the peer has been told that the backlog is full, and is to disconnect.
+    overrun: bool,
 }
 
 impl Farewell {
@@ -48,7 +55,7 @@ impl Channel {
 
     fn begin_farewell(&mut self, cx: &mut Context) {
         self.link.accepting = false;
-        if self.link.phase == Phase::Open {
+        if self.link.phase == Phase::Open && !self.link.farewell.overrun {
             cx.set_timer(self.id, WakeReason::CloseDeadline, self.config.close_timeout);
             self.touch(cx.shared);
         }
@@ -105,12 +112,32 @@ impl Channel {
     pub(super) fn explain_end(&self, cause: &mut Cause) {
         let farewell = self.link.farewell;
         let expected = if farewell.asked { self.is_even() } else { farewell.heard };
-        if expected && !matches!(cause, Cause::Closed | Cause::Cancelled | Cause::Violation(_)) {
-            *cause = farewell.cause();
+        match cause {
+            Cause::Closed | Cause::Cancelled | Cause::Violation(_) | Cause::BacklogFull { .. } => {}
+            _ if farewell.overrun => *cause = self.backlog_full(),
+            _ if expected => *cause = farewell.cause(),
+            _ => {}
+        }
+    }
+
+    const fn backlog_full(&self) -> Cause {
+        Cause::BacklogFull { limit: self.config.backlog_limit, here: true }
+    }
+
+    /// Ends a channel whose backlog stays full, and tells the peer why if it can understand that.
+    pub(super) fn overrun(&mut self, cx: &mut Context) {
+        let link = &mut self.link;
+        if !link.notices {
+            self.abort(self.backlog_full(), cx);
+        } else if !core::mem::replace(&mut link.farewell.overrun, true) {
+            link.accepting = false;
+            link.outgoing.control.push_back(Frame::Overrun { limit: self.config.backlog_limit });
+            cx.set_timer(self.id, WakeReason::CloseDeadline, LAST_WORD);
         }
     }
 
     pub(super) fn close_deadline(&mut self, cx: &mut Context) {
-        self.abort(Cause::CloseTimedOut, cx);
+        let overrun = self.link.farewell.overrun;
+        self.abort(if overrun { self.backlog_full() } else { Cause::CloseTimedOut }, cx);
     }
 }

@@ -2,6 +2,7 @@
 
 use core::time::Duration;
 
+use super::cancel::Patience;
 use super::shared::{Operation, Shared};
 use crate::channel::{Envelope, Event, Fate, Key, ReceiveError};
 use crate::engine::Raw;
@@ -46,10 +47,14 @@ impl Context<'_> {
     }
 
     fn clear_deadline(&mut self, key: Key) {
-        if self.shared.timed.remove(&key) {
+        if self.shared.timed.remove(&key).is_some() {
             self.raw.set_deadline(key, None);
-            self.shared.late.retain(|&late| late != key);
         }
+    }
+
+    pub fn set_deadline(&mut self, key: Key, patience: Patience, at: Instant) {
+        self.shared.timed.insert(key, patience);
+        self.raw.set_deadline(key, Some(at));
     }
 
     #[inline]
@@ -68,7 +73,16 @@ impl Context<'_> {
     }
 
     pub fn stop_timers(&mut self, id: ConnectionId) {
-        for reason in [WakeReason::Keepalive, WakeReason::WindowReview, WakeReason::CloseDeadline] {
+        use WakeReason::*;
+        for reason in [
+            Keepalive,
+            WindowReview,
+            CloseDeadline,
+            SlowSender,
+            Backlog,
+            StallDeadline,
+            SendersTurn,
+        ] {
             self.raw.set_timer(id, reason, None);
         }
     }

@@ -1,109 +1,109 @@
 //! Gets an offered message from its sender: by READ where that can be done, and else by a pull.
 //!
-//! A cancelled fetch may still be under way when the next receive starts another on the same offer.
-//! So an offer counts its readers, and is settled only once they are all done.
-
-use smallvec::SmallVec;
+//! An offer has one fetch at a time. What has come for a receive that is cancelled moves to the
+//! channel's own memory, so that no byte crosses twice: a pull goes on into that, and a read is
+//! taken up by the next receive where it stopped.
 
 use super::context::Context;
-use super::receive::Progress;
-use super::shared::{Content, Message, Operation, Role};
+use super::delivery::{Delivery, Progress};
+use super::shared::{Message, Operation, Role};
 use super::state::{Channel, Phase};
 use crate::channel::memory::Purpose;
 use crate::channel::parts::{Source, Transfer};
-use crate::channel::wire::{Frame, OFFER_COST, OPEN_LIMIT, RANGE_LIMIT, Violation};
+use crate::channel::wire::{Frame, Violation};
 use crate::channel::{Key, Memory, ReceiveError};
 use crate::failure::{Call, Errno, Failure};
-use crate::work::{Opcode, RemoteMemory, Segment};
+use crate::work::{Opcode, Segment};
 use crate::{Cause, Interruption, Refusal, Work, WorkError};
 
-/// An open offer of the peer's.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) struct Offered {
-    message: u32,
-    length: u32,
-    ranges: SmallVec<[RemoteMemory; 1]>,
-    readers: u32,
-    withdrawn: bool,
-    /// Whether it was taken, once its message has left the mailbox.
-    verdict: Option<bool>,
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Fetch {
+    Idle,
+    /// Its receive is being asked for its segments.
+    Locating,
+    /// Into the buffer of this receive, which may since have been cancelled.
+    Read(Key),
+    Pull(Sink),
 }
 
-/// A pull. Only the first in the queue has been asked for.
+/// Where a pull's chunks go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Pull {
-    id: u16,
-    /// The receive, unless that was cancelled and the chunks are to be dropped.
-    key: Option<Key>,
-    at: u32,
-    length: u32,
+pub(super) enum Sink {
+    Receive(Key),
+    Kept,
+    Nowhere,
 }
 
 impl Channel {
-    pub(super) fn on_range(&mut self, range: RemoteMemory) -> Result<(), Violation> {
-        let link = &mut self.link;
-        if link.assembly.is_some() || link.farewell.heard || link.ranges.len() == RANGE_LIMIT {
-            return Err(Violation::Order);
+    /// A receive has matched the offer.
+    pub(super) fn fetch_for(&mut self, id: u16, delivery: u32, cx: &mut Context) {
+        if let Some(offered) = self.link.offered.get_mut(id.into()) {
+            offered.delivery = Some(delivery);
+            self.start_fetch(id, cx);
         }
-        link.ranges.push(range);
-        Ok(())
     }
 
-    pub(super) fn on_offer(
+    /// Starts a fetch, if a receive waits for the offer and none is under way.
+    pub(super) fn start_fetch(&mut self, id: u16, cx: &mut Context) -> Option<()> {
+        let offered = self.link.offered.get(id.into()).filter(|it| it.fetch == Fetch::Idle)?;
+        let delivery = *self.deliveries.get_mut(offered.delivery?)?;
+        if delivery.progress != Progress::Fetching || self.link.phase != Phase::Open {
+            return None;
+        }
+        // Whatever is fetched can be put back, so more would let the backlog grow without end.
+        if cx.shared.messages.get(offered.message)?.held == 0 && self.is_overfull(cx.shared) {
+            self.link.deferred = true;
+            self.touch(cx.shared);
+            return None;
+        }
+        self.link.offered.get_mut(id.into())?.fetch = Fetch::Locating;
+        cx.shared.locating.push_back((self.id, delivery.taker.key));
+        Some(())
+    }
+
+    /// Fetches the message of the receive `key`, whose buffer is `segments` here.
+    pub(super) fn fetch(
         &mut self,
-        id: u16,
-        tag: u64,
-        length: u32,
+        key: Key,
+        segments: &[Segment],
         cx: &mut Context,
         memory: &mut impl Memory,
-    ) -> Result<(), Violation> {
-        let ranges = core::mem::take(&mut self.link.ranges);
-        self.between_messages()?;
-        if id >= OPEN_LIMIT || self.link.offered.get(id.into()).is_some() {
-            return Err(Violation::Id(id));
+    ) -> Option<()> {
+        let Operation::Held(_, Role::Delivery(handle)) = cx.shared.operation(key) else {
+            return None;
+        };
+        let id = cx.shared.messages.get(self.deliveries.get_mut(handle)?.message)?.offer()?;
+        let offered = self.link.offered.get_mut(id.into())?;
+        let reach: u64 = segments.iter().map(|segment| u64::from(segment.length)).sum();
+        // The keys of an offer that was withdrawn may be revoked at any moment.
+        if offered.ranges.is_empty() || offered.withdrawn || reach < offered.length.into() {
+            self.pull(id, Sink::Receive(key), cx);
+            return Some(());
         }
-        let covered = ranges.iter().fold(0u64, |sum, range| sum.saturating_add(range.len()));
-        if length > self.config.message_limit || !(ranges.is_empty() || covered == length.into()) {
-            return Err(Violation::Length);
+        offered.fetch = Fetch::Read(key);
+        let read = Transfer::new(key, Source::Offer(id), Opcode::Read, segments, &offered.ranges);
+        self.link.transfers.push(read.starting_at(offered.kept.len() as u32));
+        // A packet that has yet to be handled may withdraw it.
+        if cx.raw.inbox().is_empty() {
+            self.issue(cx, memory);
+        } else {
+            self.touch(cx.shared);
         }
-        self.link.budget.charge(OFFER_COST)?;
-        let message = self.keep(tag, length, OFFER_COST, Content::Offer(id), cx.shared);
-        let offered =
-            Offered { message, length, ranges, readers: 0, withdrawn: false, verdict: None };
-        self.link.offered.put(id.into(), offered);
-        self.route(message, cx, memory);
-        Ok(())
+        Some(())
     }
 
-    /// Starts to fetch the message of the receive `key`, whose buffer is `segments` here.
-    pub(super) fn fetch(&mut self, key: Key, segments: &[Segment], cx: &mut Context) {
-        let link = &mut self.link;
-        let Some(delivery) = self.deliveries.iter().rfind(|delivery| delivery.key == key) else {
-            return;
-        };
-        let Some(&Message { content: Content::Offer(id), .. }) =
-            cx.shared.messages.get(delivery.message)
-        else {
-            return;
-        };
-        let Some(offered) = link.offered.get_mut(id.into()) else { return };
-        offered.readers += 1;
-        let reach: u64 = segments.iter().map(|segment| u64::from(segment.length)).sum();
-        if offered.ranges.is_empty() || reach < offered.length.into() {
-            return self.pull(id, key, cx);
+    /// Turns a read that has not begun into a pull.
+    pub(super) fn prefer_pull(&mut self, id: u16, cx: &mut Context) {
+        if let Some(Fetch::Read(key)) = self.link.offered.get(id.into()).map(|it| it.fetch)
+            && self.link.transfers.remove_unstarted(key)
+        {
+            self.pull(id, Sink::Receive(key), cx);
         }
-        link.transfers.push(Transfer::new(
-            key,
-            Source::Offer(id),
-            Opcode::Read,
-            segments,
-            &offered.ranges,
-        ));
-        self.issue(cx);
     }
 
     /// Posts as many pieces of the transfers as there is room for.
-    pub(super) fn issue(&mut self, cx: &mut Context) {
+    pub(super) fn issue(&mut self, cx: &mut Context, memory: &mut impl Memory) {
+        self.send_knock(cx);
         self.link.transfers.issue(self.link.piece_limit, |piece| {
             let local = [piece.local];
             // The user's memory may be of a kind that the CPU cannot read, so it never goes inline.
@@ -118,16 +118,21 @@ impl Channel {
                 _ => WorkError::NotPosted,
             })
         });
-        self.reap(cx);
+        self.reap(cx, memory);
     }
 
-    pub(super) fn reap(&mut self, cx: &mut Context) {
+    pub(super) fn reap(&mut self, cx: &mut Context, memory: &mut impl Memory) {
         while let Some(transfer) = self.link.transfers.next_finished() {
-            self.transferred(&transfer, cx);
+            self.transferred(&transfer, cx, memory);
         }
     }
 
-    pub(super) fn transferred(&mut self, transfer: &Transfer, cx: &mut Context) {
+    pub(super) fn transferred(
+        &mut self,
+        transfer: &Transfer,
+        cx: &mut Context,
+        memory: &mut impl Memory,
+    ) {
         let (key, leaked) = (transfer.key, transfer.error == Some(WorkError::Leaked));
         self.touch(cx.shared);
         let id = match transfer.source {
@@ -137,150 +142,164 @@ impl Channel {
             }
         };
         match (transfer.interrupted, transfer.error) {
-            (Some(reason), _) => cx.received(key, Err(ReceiveError::Interrupted(reason)), leaked),
-            (None, None) => self.fetched(key, Progress::Ready),
+            (Some(reason), _) => {
+                if let Some(end) = transfer.reached() {
+                    self.salvage(id, key, end, cx, memory);
+                }
+                cx.received(key, Err(ReceiveError::Interrupted(reason)), leaked);
+            }
+            (None, None) => self.fetched(id, Progress::Ready),
             (None, Some(WorkError::ReadsUnsupported | WorkError::Registration(_))) => {
-                return self.pull(id, key, cx);
+                return self.pull(id, Sink::Receive(key), cx);
             }
             (None, Some(_)) => {
                 // Only a leak leaves the connection standing, and a channel that goes on must have no gap.
                 if leaked {
                     self.abort(Cause::Leaked, cx);
                 }
-                self.fetched(key, Progress::Failed { leaked });
+                self.fetched(id, Progress::Failed { leaked });
             }
         }
-        self.leave(id);
+        self.end_fetch(id, cx);
     }
 
-    fn fetched(&mut self, key: Key, progress: Progress) {
-        if let Some(delivery) = self.deliveries.iter_mut().find(|delivery| delivery.key == key) {
+    pub(super) fn fetched(&mut self, id: u16, progress: Progress) {
+        let handle = self.link.offered.get(id.into()).and_then(|offered| offered.delivery);
+        if let Some(delivery) = handle.and_then(|handle| self.deliveries.get_mut(handle)) {
             delivery.progress = progress;
         }
     }
 
-    fn pull(&mut self, id: u16, key: Key, cx: &mut Context) {
+    fn end_fetch(&mut self, id: u16, cx: &mut Context) {
+        let Some(offered) = self.link.offered.get_mut(id.into()) else { return };
+        offered.fetch = Fetch::Idle;
+        if offered.verdict.is_some() {
+            self.settle(id);
+        } else if offered.kept.len() == offered.length as usize {
+            self.adopt(id, cx);
+        } else {
+            self.start_fetch(id, cx);
+        }
+    }
+
+    /// Asks for the whole message in chunks, once the pulls before it are done.
+    pub(super) fn pull(&mut self, id: u16, sink: Sink, cx: &mut Context) {
         let link = &mut self.link;
-        let length = link.offered.get(id.into()).map_or(0, |offered| offered.length);
+        let Some(offered) = link.offered.get_mut(id.into()) else { return };
+        offered.fetch = Fetch::Pull(sink);
+        offered.kept.clear();
         if link.pulls.is_empty() {
             link.outgoing.control.push_back(Frame::Pull { id });
         }
-        link.pulls.push_back(Pull { id, key: Some(key), at: 0, length });
+        link.pulls.push_back(id);
         self.touch(cx.shared);
     }
 
     pub(super) fn on_chunk(
         &mut self,
         payload: &[u8],
+        cx: &mut Context,
         memory: &mut impl Memory,
     ) -> Result<(), Violation> {
-        let pull = self.link.pulls.front_mut().ok_or(Violation::Order)?;
-        if payload.len() > (pull.length - pull.at) as usize {
+        let link = &mut self.link;
+        let &id = link.pulls.front().ok_or(Violation::Order)?;
+        let offered = link.offered.get_mut(id.into()).ok_or(Violation::Order)?;
+        if payload.len() > (offered.length - link.pulled) as usize {
             return Err(Violation::Length);
         }
-        if pull.key.is_some() {
-            memory.scatter(pull.key, pull.at as usize, payload);
+        let fetch = offered.fetch;
+        match fetch {
+            Fetch::Pull(Sink::Receive(key)) => {
+                memory.scatter(Some(key), link.pulled as usize, payload);
+            }
+            Fetch::Pull(Sink::Kept) => offered.kept.extend_from_slice(payload),
+            _ => {}
         }
-        pull.at += payload.len() as u32;
-        if pull.at == pull.length {
-            let Pull { id, key, .. } = *pull;
-            self.link.pulls.pop_front();
-            let next = self.link.pulls.front().map(|next| Frame::Pull { id: next.id });
-            self.link.outgoing.control.extend(next);
-            key.into_iter().for_each(|key| self.fetched(key, Progress::Ready));
-            self.leave(id);
+        link.pulled += payload.len() as u32;
+        self.lag.count(payload.len() as u32);
+        if link.pulled == offered.length {
+            link.pulled = 0;
+            link.pulls.pop_front();
+            link.outgoing.control.extend(link.pulls.front().map(|&id| Frame::Pull { id }));
+            if let Fetch::Pull(Sink::Receive(_)) = fetch {
+                self.fetched(id, Progress::Ready);
+            }
+            self.end_fetch(id, cx);
+            self.catch_up(cx, memory);
         }
         Ok(())
     }
 
-    /// Stops the fetch for a cancelled receive. Says whether the caller is to end that receive now;
-    /// if not, it ends when its reads have.
-    pub(super) fn stop_fetching(
+    fn offer_of(delivery: Delivery, cx: &Context) -> Option<u16> {
+        cx.shared.messages.get(delivery.message).and_then(Message::offer)
+    }
+
+    /// If the device reads into a cancelled receive, has that end when its reads have, and says so.
+    pub(super) fn interrupt_read(
         &mut self,
-        key: Key,
+        delivery: Delivery,
         reason: Interruption,
         cx: &mut Context,
+        memory: &mut impl Memory,
     ) -> bool {
-        cx.shared.locating.retain(|&(_, other)| other != key);
-        if let Some(transfer) = self.link.transfers.get_mut(key) {
-            transfer.interrupt(reason);
-            cx.shared.set(key, Operation::Held(self.id, Role::Committed));
-            if let Some(transfer) = self.link.transfers.finished(key) {
-                self.transferred(&transfer, cx);
-            }
-            return false;
-        }
-        match self.link.pulls.iter().position(|pull| pull.key == Some(key)) {
-            Some(0) => self.link.pulls[0].key = None,
-            Some(at) => self.link.pulls.remove(at).into_iter().for_each(|pull| self.leave(pull.id)),
-            None => {}
+        let (key, link) = (delivery.taker.key, &mut self.link);
+        let offered = Self::offer_of(delivery, cx).and_then(|id| link.offered.get_mut(id.into()));
+        let Some(offered) = offered.filter(|it| it.fetch == Fetch::Read(key)) else { return false };
+        let Some(transfer) = link.transfers.get_mut(key) else { return false };
+        offered.delivery = None;
+        transfer.interrupt(reason);
+        cx.shared.set(key, Operation::Held(self.id, Role::Reading));
+        if let Some(transfer) = link.transfers.finished(key) {
+            self.transferred(&transfer, cx, memory);
         }
         true
     }
 
-    /// One reader is done with an offer.
-    fn leave(&mut self, id: u16) {
-        if let Some(offered) = self.link.offered.get_mut(id.into()) {
-            offered.readers -= 1;
-        }
-        self.settle(id);
-    }
-
-    pub(super) fn decide(&mut self, id: u16, taken: bool) {
-        if let Some(offered) = self.link.offered.get_mut(id.into()) {
-            offered.verdict = Some(taken);
-        }
-        self.settle(id);
-    }
-
-    fn settle(&mut self, id: u16) {
-        let link = &mut self.link;
-        if let Some(&Offered { readers: 0, verdict: Some(taken), .. }) = link.offered.get(id.into())
-        {
-            link.offered.take(id.into());
-            if link.phase == Phase::Open {
-                link.outgoing.control.push_back(Frame::Settle { id, taken });
+    /// Frees a receive that the device does not read into, and keeps what has come for it.
+    pub(super) fn detach(
+        &mut self,
+        delivery: Delivery,
+        cx: &mut Context,
+        memory: &mut impl Memory,
+    ) -> Option<()> {
+        let (id, key) = (Self::offer_of(delivery, cx)?, delivery.taker.key);
+        let offered = self.link.offered.get_mut(id.into())?;
+        offered.delivery = None;
+        match (offered.fetch, delivery.progress) {
+            (Fetch::Pull(Sink::Receive(_)), _) if self.link.pulls.front() == Some(&id) => {
+                let kept = self.salvage(id, key, self.link.pulled, cx, memory);
+                let sink = if kept { Sink::Kept } else { Sink::Nowhere };
+                self.link.offered.get_mut(id.into())?.fetch = Fetch::Pull(sink);
+                return Some(());
             }
-        }
-    }
-
-    pub(super) fn on_withdraw(&mut self, id: u16, cx: &mut Context) {
-        let open = self.link.offered.get_mut(id.into()).filter(|offered| offered.verdict.is_none());
-        let Some(offered) = open else { return };
-        offered.withdrawn = true;
-        let message = offered.message;
-        if cx.shared.unexpected.remove(message) {
-            self.give_back_if_withdrawn(message, cx);
-        }
-    }
-
-    pub(super) fn give_back_if_withdrawn(&mut self, message: u32, cx: &mut Context) -> bool {
-        let Some(&Message { content: Content::Offer(id), .. }) = cx.shared.messages.get(message)
-        else {
-            return false;
-        };
-        let withdrawn = self.link.offered.get(id.into()).is_some_and(|offered| offered.withdrawn);
-        if withdrawn {
-            self.consume(message, cx.shared);
-            self.decide(id, false);
-        }
-        withdrawn
-    }
-
-    /// The attempt has drained, so what is still with the sender is out of reach.
-    pub(super) fn lose_offered(&mut self, cx: &mut Context, memory: &mut impl Memory) {
-        cx.shared.locating.retain(|&(connection, _)| connection != self.id);
-        self.link.pulls.clear();
-        for delivery in self.deliveries.iter_mut().filter(|d| d.progress == Progress::Fetching) {
-            delivery.progress = Progress::Failed { leaked: false };
-        }
-        self.hand_over_ready(cx, memory);
-        for id in self.link.offered.indices() {
-            if let Some(Offered { message, verdict: None, .. }) = self.link.offered.take(id)
-                && let Some(message) = cx.shared.messages.get_mut(message)
-            {
-                message.content = Content::Lost;
+            (Fetch::Pull(Sink::Receive(_)), _) => self.link.pulls.retain(|&other| other != id),
+            (Fetch::Locating, _) => cx.shared.locating.retain(|&(_, other)| other != key),
+            (Fetch::Idle, Progress::Ready) => {
+                let length = offered.length;
+                self.salvage(id, key, length, cx, memory);
             }
+            _ => return None,
         }
+        self.end_fetch(id, cx);
+        Some(())
+    }
+
+    /// Keeps the message up to `end` from the buffer of `key`, unless the backlog is full.
+    fn salvage(
+        &mut self,
+        id: u16,
+        key: Key,
+        end: u32,
+        cx: &mut Context,
+        memory: &mut impl Memory,
+    ) -> bool {
+        let overfull = self.is_overfull(cx.shared);
+        let open = self.link.offered.get_mut(id.into()).filter(|it| it.verdict.is_none());
+        let Some(offered) = open else { return false };
+        let message = cx.shared.messages.get_mut(offered.message);
+        let Some(message) = message.filter(|it| it.held > 0 || !overfull) else { return false };
+        self.backlog.hold(message);
+        memory.gather(Some(key), offered.kept.len()..end as usize, &mut offered.kept);
+        true
     }
 }

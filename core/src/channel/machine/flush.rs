@@ -1,13 +1,19 @@
 //! Puts packets on the wire, and receives under them.
 
+use core::time::Duration;
+
 use super::context::Context;
 use super::state::{Channel, Phase};
 use crate::channel::Memory;
 use crate::channel::memory::Purpose;
 use crate::channel::parts::{Direction, Kind};
 use crate::channel::wire::{Flags, Frame, Header};
+use crate::time::WakeReason;
 use crate::work::{Opcode, Segment};
 use crate::{Cause, Event, Work};
+
+/// How long budget stays set aside for a sender that has been told of it.
+const TURN: Duration = Duration::from_millis(100);
 
 impl Channel {
     pub(super) fn flush(&mut self, cx: &mut Context, memory: &mut impl Memory) {
@@ -15,22 +21,41 @@ impl Channel {
             self.proceed(cx);
         }
         if self.link.phase == Phase::Open {
+            self.watch_backlog(cx);
+            self.watch_pulls(cx, memory);
+            if !self.link.transfers.is_empty() {
+                self.issue(cx, memory);
+                self.hand_over_ready(cx, memory);
+            }
             self.post_receives(cx);
             if self.link.farewell.has_begun() {
                 self.take_leave(cx);
             }
             // A writer that is still short tells the peer so again, in one of these packets.
-            let message = self.blocked.is_some_and(|cost| self.link.budget.afford(cost));
+            let message = self.turn.can_go(&mut self.link.budget);
             let stream = self.stream.blocked && self.stream.can_write();
             while self.transmit(cx, memory) {}
-            if (message || stream) && self.has_room() {
-                self.blocked = self.blocked.filter(|_| !message);
-                self.stream.blocked &= !stream;
-                cx.raw.emit(Event::Writable { connection: self.id });
+            if message || stream {
+                self.call_writers(message, stream, cx);
             }
+            self.knock_if_due(cx);
             self.watch_burst(cx);
         }
         self.dirty = false;
+    }
+
+    fn call_writers(&mut self, message: bool, stream: bool, cx: &mut Context) {
+        let message = message && self.can_take_message();
+        if !(message || stream) || !self.link.accepting || self.link.outgoing.is_full() {
+            return;
+        }
+        if message && self.turn.call(&self.link.budget) {
+            cx.set_timer(self.id, WakeReason::SendersTurn, TURN);
+        }
+        if stream {
+            self.stream.call();
+        }
+        cx.raw.emit(Event::Writable { connection: self.id });
     }
 
     #[inline(always)]
@@ -104,6 +129,7 @@ impl Channel {
         memory.fill(block, at, &body.bytes);
         at += body.bytes.len();
         link.chunk_queued &= !body.chunk;
+        link.knock.unproven = link.knock.unproven.max(body.cargo());
         cx.shared.spares.give(body.bytes);
 
         memory.fill(block, start, &self.header(body.urgent).encode());

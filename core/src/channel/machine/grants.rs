@@ -7,7 +7,7 @@ use crate::action::Access;
 use crate::channel::memory::Purpose;
 use crate::channel::parts::{Loan, Source, Stage, Transfer};
 use crate::channel::wire::{Frame, OPEN_LIMIT, Violation};
-use crate::channel::{Event, Fate, Key, RemoteHandle};
+use crate::channel::{Event, Fate, Key, Memory, RemoteHandle};
 use crate::work::{Opcode, RemoteMemory, Segment};
 use crate::{ExposureId, Interruption, Refusal, WorkError};
 
@@ -80,6 +80,7 @@ impl Channel {
             Stage::Open => {
                 grant.stage = Stage::Recalled;
                 self.link.outgoing.control.push_back(Frame::Recall { id });
+                self.link.upkeep.asking = true;
                 self.touch(cx.shared);
             }
             Stage::Recalled => {}
@@ -101,15 +102,28 @@ impl Channel {
         if let Some(exposure) = grant.next_to_revoke() {
             cx.raw.revoke(exposure);
         }
-        let result = match (grant.outcome(), grant.error) {
-            (None, _) => return,
-            (_, Some(WorkError::Leaked)) => Err(WorkError::Leaked),
-            (Some(Fate::Delivered), _) => Ok(()),
-            (Some(Fate::NeverSent), error) => Err(error.unwrap_or(WorkError::NotPosted)),
-            (Some(Fate::Unknown), _) => Err(WorkError::Flushed),
-        };
-        cx.finish(grant.key, Event::Returned { connection: self.id, key: grant.key, result });
-        self.link.grants.remove(id.into());
+        if let Some(fate) = grant.take_outcome() {
+            let result = match (fate, grant.error) {
+                (_, Some(WorkError::Leaked)) => Err(WorkError::Leaked),
+                (Fate::Delivered, _) => Ok(()),
+                (Fate::NeverSent, error) => Err(error.unwrap_or(WorkError::NotPosted)),
+                (Fate::Unknown, Some(error @ WorkError::Interrupted { .. })) => Err(error),
+                (Fate::Unknown, _) => Err(WorkError::Flushed),
+            };
+            cx.finish(grant.key, Event::Returned { connection: self.id, key: grant.key, result });
+        }
+        if grant.is_closed() {
+            self.link.grants.remove(id.into());
+        }
+    }
+
+    /// Revokes the key of a grant that the peer has not released.
+    pub(super) fn abandon_grant(&mut self, id: u16, reason: Interruption, cx: &mut Context) {
+        if let Some(grant) = self.link.grants.get_mut(id.into()).filter(|it| it.is_with_peer()) {
+            grant.abandon();
+            grant.error = Some(WorkError::Interrupted { reason, posted: true });
+            self.tend_grant(id, cx);
+        }
     }
 }
 
@@ -155,6 +169,7 @@ impl Channel {
         write: bool,
         segments: &[Segment],
         cx: &mut Context,
+        memory: &mut impl Memory,
     ) -> Result<(), Refusal> {
         let grant = self.borrowed(handle)?;
         if !(if write { grant.access.remote_write() } else { grant.access.remote_read() }) {
@@ -171,7 +186,7 @@ impl Channel {
         self.link.accesses += 1;
         self.link.transfers.push(Transfer::new(key, source, opcode, segments, &[handle.memory]));
         cx.shared.set(key, Operation::Held(self.id, Role::Access));
-        self.issue(cx);
+        self.issue(cx, memory);
         Ok(())
     }
 
@@ -181,12 +196,13 @@ impl Channel {
         key: Key,
         reason: Interruption,
         cx: &mut Context,
+        memory: &mut impl Memory,
     ) -> bool {
         let unfinished = self.link.transfers.get_mut(key).filter(|transfer| transfer.has_more());
         let Some(transfer) = unfinished else { return false };
         transfer.interrupt(reason);
         if let Some(transfer) = self.link.transfers.finished(key) {
-            self.transferred(&transfer, cx);
+            self.transferred(&transfer, cx, memory);
         }
         true
     }

@@ -19,7 +19,7 @@ impl Channel {
     pub(super) fn observe(&mut self, event: Event, cx: &mut Context, memory: &mut impl Memory) {
         match event {
             Event::Completed { context, result, .. } => {
-                self.completed(context, result.map(drop), cx)
+                self.completed(context, result.map(drop), cx, memory)
             }
             Event::Exposed { context, exposure, remote, local_key, .. } => {
                 self.exposed(context, exposure, remote, local_key, cx);
@@ -27,7 +27,10 @@ impl Channel {
             Event::Revoked { context, result, .. } => self.revoked(context, result, cx, memory),
             Event::Setup { .. } => self.set_up(cx),
             Event::Ready { .. } => self.ready(cx),
-            Event::Ended { cause, retrying, .. } => self.ended(cause, retrying, cx),
+            Event::Ended { cause, retrying, .. } => {
+                self.ended(cause, retrying, cx);
+                self.reap(cx, memory);
+            }
             Event::Released { retry_at, .. } => {
                 self.released = retry_at.is_none();
                 if self.released {
@@ -62,7 +65,7 @@ impl Channel {
 
     /// Starts afresh for a new attempt.
     fn renew_link(&mut self, shared: &Shared) {
-        self.leftover += u64::from(self.link.unread);
+        self.forgive(shared);
         self.link = Link::new(&self.config, self.accepted, shared.places);
     }
 
@@ -102,8 +105,9 @@ impl Channel {
         self.link.phase = Phase::Draining { retrying: goes_on };
         self.link.transfers.cut_off();
         cx.stop_timers(self.id);
+        self.backlog.stop();
+        self.lag.stop();
         cx.raw.emit(Event::Ended { connection: self.id, cause, retrying });
-        self.reap(cx);
     }
 
     pub(super) fn request_block(&mut self, kind: Kind, cx: &mut Context) {
@@ -117,9 +121,9 @@ impl Channel {
         }
     }
 
-    /// Lets the attempt connect, unless its peer could then pile a third budget on two unread ones.
+    /// Lets the attempt connect, unless earlier ones have left more unread than the backlog holds.
     pub(super) fn proceed(&mut self, cx: &mut Context) {
-        if self.link.phase == Phase::Held && self.leftover <= self.config.message_budget.into() {
+        if self.link.phase == Phase::Held && self.backlog.bytes <= self.backlog_limit() {
             self.link.phase = Phase::Connecting;
             self.link.window.grant();
             cx.raw.proceed(self.id);
@@ -135,11 +139,15 @@ impl Channel {
         let link = &mut self.link;
         link.piece_limit =
             info.attachment.map_or(0, |port| port.max_message).clamp(1, Transfers::PIECE);
+        link.notices = hello.features & self.config.features & Hello::NOTICES != 0;
+        // On iWARP a write completes as soon as the local TCP has it.
+        link.pieces_answered = !info.is_iwarp();
+        link.device_answers = !info.is_iwarp() || info.reads.issued > 0;
         // On iWARP the acceptor can send nothing until it has received.
         link.answer = info.role == crate::Role::Connector;
         link.window.open(hello.credits);
         link.budget.open(hello.message_budget);
-        self.stream.open(hello.stream_budget);
+        self.stream.open(hello.stream_budget, link.notices);
         link.peer_limit = hello.message_limit;
         link.eager_limit =
             link.eager_limit.min(hello.message_limit).min(hello.message_budget - MESSAGE_COST);
@@ -147,8 +155,7 @@ impl Channel {
         link.outgoing = Outgoing::new(room, usize::from(self.config.most) * 2);
         (link.phase, link.accepting, link.listening) = (Phase::Open, true, true);
         link.was_ready = true;
-        // What was refused may go another way under this peer's limits, at another cost.
-        self.blocked = self.blocked.and(Some(0));
+        self.turn.renew();
         self.watch_peer(cx);
         self.touch(cx.shared);
         cx.raw.emit(Event::Ready { connection: self.id });
@@ -159,7 +166,13 @@ impl Channel {
         cx.raw.end(self.id, cause);
     }
 
-    fn completed(&mut self, context: u64, result: Result<(), WorkError>, cx: &mut Context) {
+    fn completed(
+        &mut self,
+        context: u64,
+        result: Result<(), WorkError>,
+        cx: &mut Context,
+        memory: &mut impl Memory,
+    ) {
         match Purpose::of(context) {
             Some(Purpose::Outbound(slot)) => {
                 self.link.blocks.give(Direction::Outbound, slot);
@@ -167,9 +180,13 @@ impl Channel {
             }
             Some(Purpose::Inbound(_)) => self.link.receives = self.link.receives.saturating_sub(1),
             Some(Purpose::Piece { key, .. }) => {
+                if result.is_ok() && self.link.pieces_answered {
+                    self.heard(cx);
+                }
                 self.link.transfers.complete(key, result);
-                self.issue(cx);
+                self.issue(cx, memory);
             }
+            Some(Purpose::Knock) => self.knocked(result.is_ok(), cx),
             _ => {}
         }
     }
@@ -249,7 +266,9 @@ impl Channel {
             Operation::Held(_, Role::Grant(id)) => {
                 if let Some(grant) = self.link.grants.get_mut(id.into()) {
                     grant.revoked(offset, result);
-                    grant.cut_off();
+                    if grant.is_lent() {
+                        grant.cut_off();
+                    }
                 }
                 self.tend_grant(id, cx);
             }

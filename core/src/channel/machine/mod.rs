@@ -5,13 +5,20 @@
 //! whatever the state calls for, so acknowledgements and credits ride on the data of the same turn.
 
 mod arrive;
+mod backlog;
 mod calls;
+mod cancel;
 mod close;
 mod context;
+mod delivery;
 mod fetch;
 mod flush;
 mod grants;
+mod knock;
+mod lag;
 mod lifecycle;
+mod offered;
+mod offers;
 mod receive;
 mod send;
 mod shared;
@@ -23,17 +30,17 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use self::context::Context;
-use self::shared::Shared;
+use self::shared::{Content, Message, Shared};
 use self::state::Channel;
 use super::memory::Purpose;
 use super::parts::{Direction, Transfers};
 use super::wire::Hello;
-use super::{ChannelConfig, Key, Memory, Need};
+use super::{ChannelConfig, Envelope, Key, Memory, Need, Undelivered};
 use crate::engine::Raw;
 use crate::id::ConnectionId;
 use crate::time::WakeReason;
 use crate::work::Segment;
-use crate::{Config, ConfigError, Event, Interruption, PrivateDataLimits};
+use crate::{Config, ConfigError, Event, PrivateDataLimits};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Channels {
@@ -114,6 +121,7 @@ impl Channels {
             channel.link.cut();
             channel.link.listening = false;
             channel.discard_unread(&mut self.shared);
+            self.shared.dormant.remove(&id);
             if channel.released {
                 self.table.0[id.slot()] = None;
             }
@@ -124,6 +132,16 @@ impl Channels {
         if let Some(channel) = self.table.get(id) {
             channel.expire(reason, &mut Context { raw, shared: &mut self.shared });
         }
+    }
+
+    pub(crate) fn undelivered(&self) -> Undelivered {
+        let each = self.table.0.iter().flatten().map(|channel| channel.undelivered());
+        each.max().unwrap_or(Undelivered::Nothing)
+    }
+
+    pub(crate) fn stored(&self) -> impl Iterator<Item = Envelope> {
+        let stored = |it: &&Message| matches!(it.content, Content::Bytes(_));
+        self.shared.messages.values().filter(stored).map(|message| message.envelope)
     }
 
     pub(crate) const fn arrivals(&self) -> u64 {
@@ -172,7 +190,7 @@ impl Channels {
         let Some((id, key)) = self.shared.locating.pop_front() else { return };
         if let Some(channel) = self.table.get(id) {
             let cx = &mut Context { raw, shared: &mut self.shared };
-            channel.fetch(key, segments, cx);
+            channel.fetch(key, segments, cx, memory);
             channel.progress(cx, memory);
         }
     }
@@ -180,7 +198,7 @@ impl Channels {
     /// Handles events up to the next packet.
     fn advance(&mut self, mut raw: Raw, memory: &mut impl Memory) {
         while let Some(key) = self.shared.late.pop_front() {
-            self.cancel(key, Interruption::TimedOut, raw.reborrow(), memory);
+            self.lose_patience(key, raw.reborrow(), memory);
         }
         let cx = &mut Context { raw, shared: &mut self.shared };
         while cx.raw.inbox().front().is_some_and(|event| arrival(event).is_none())
@@ -198,11 +216,14 @@ impl Channels {
         }
     }
 
-    fn flush(&mut self, raw: Raw, memory: &mut impl Memory) {
-        let cx = &mut Context { raw, shared: &mut self.shared };
-        while let Some(id) = cx.shared.dirty.pop_front() {
+    fn flush(&mut self, mut raw: Raw, memory: &mut impl Memory) {
+        while let Some(id) = self.shared.dirty.pop_front() {
             if let Some(channel) = self.table.get(id) {
-                channel.flush(cx, memory);
+                channel
+                    .flush(&mut Context { raw: raw.reborrow(), shared: &mut self.shared }, memory);
+            }
+            if !self.shared.unseated.is_empty() {
+                self.reseat(raw.reborrow(), memory);
             }
         }
     }

@@ -3,19 +3,15 @@
 use super::context::Context;
 use super::shared::{Operation, Role, Shared};
 use super::state::{Channel, Phase};
-use crate::action::Access;
-use crate::channel::memory::Purpose;
-use crate::channel::parts::{Loan, Stage};
-use crate::channel::wire::{Frame, MESSAGE_COST, OFFER_COST, OPEN_LIMIT, RANGE_LIMIT, Violation};
-use crate::channel::{Fate, Key, Memory};
-use crate::{Refusal, WorkError};
+use crate::Refusal;
+use crate::channel::wire::{MESSAGE_COST, OFFER_COST, OPEN_LIMIT};
+use crate::channel::{Key, Memory};
 
 impl Channel {
-    /// Whether more can be accepted, budget aside.
+    /// Whether a message can be accepted, room and budget aside.
     #[inline]
-    pub(super) fn has_room(&self) -> bool {
-        let link = &self.link;
-        link.accepting && !link.outgoing.is_full() && link.offers.len() < OPEN_LIMIT.into()
+    pub(super) fn can_take_message(&self) -> bool {
+        self.link.accepting && self.link.offers.len() < OPEN_LIMIT.into()
     }
 
     /// Why nothing can be accepted, now or later, if that is so.
@@ -37,8 +33,7 @@ impl Channel {
     pub(super) fn block(&mut self, cost: u32, shared: &mut Shared) -> Refusal {
         self.check_alive().err().unwrap_or_else(|| {
             // Asking again must cause no work, or a caller that retries on every wake-up would spin.
-            if self.blocked.is_none_or(|least| cost < least) {
-                self.blocked = Some(cost);
+            if self.turn.refuse(cost) {
                 self.touch(shared);
             }
             Refusal::WouldBlock
@@ -47,9 +42,12 @@ impl Channel {
 
     #[inline]
     fn admit(&mut self, cost: u32, shared: &mut Shared) -> Result<(), Refusal> {
-        if !(self.has_room() && self.link.budget.afford(cost)) {
+        // The message that `Writable` was said for goes even if the stream has since filled up.
+        let room = !self.link.outgoing.is_full() || self.turn.is_due(cost);
+        if !(room && self.can_take_message() && self.link.budget.afford(self.turn.needed(cost))) {
             return Err(self.block(cost, shared));
         }
+        self.turn.admit(cost);
         self.link.budget.spend(cost);
         self.touch(shared);
         Ok(())
@@ -85,9 +83,11 @@ impl Channel {
         let link = &self.link;
         let length = u32::try_from(bytes.len()).ok().filter(|&it| it <= link.eager_limit)?;
         let cost = length + MESSAGE_COST;
-        if !self.has_room() || cost > link.budget.available() || !link.outgoing.is_small(bytes) {
+        let room = !link.outgoing.is_full() && link.outgoing.is_small(bytes);
+        if !(room && self.can_take_message()) || self.turn.needed(cost) > link.budget.available() {
             return None;
         }
+        self.turn.admit(cost);
         self.link.budget.spend(cost);
         self.link.outgoing.small_message(tag, bytes, &mut shared.spares);
         self.touch(shared);
@@ -111,130 +111,11 @@ impl Channel {
             let number = self.send(tag, length, Some(key), cx.shared, memory)?;
             self.link.outgoing.open.urgent = true;
             self.link.tracked.push_back((number, key));
-            cx.shared.set(key, Operation::Held(self.id, Role::Committed));
+            cx.shared.set(key, Operation::Held(self.id, Role::Copied));
             return Ok(());
         }
         self.admit(OFFER_COST, cx.shared)?;
-        let mut offer = Loan::new(key, length as u32, tag);
-        // What cannot be exposed whole is offered without ranges, and the peer pulls it.
-        let parts = parts.iter().copied().filter(|&length| length > 0);
-        let serves_reads = cx.info(self.id).is_some_and(|info| info.reads.served > 0);
-        if serves_reads && parts.clone().count() <= RANGE_LIMIT {
-            let mut offset = 0;
-            for length in parts {
-                let context = Purpose::Loan { key, offset }.context();
-                if cx.raw.expose(self.id, context, length, Access::RemoteRead).is_ok() {
-                    offer.exposing(offset);
-                }
-                offset += length;
-            }
-        }
-        let id = self.link.offers.insert(offer) as u16;
-        self.link.outgoing.push_offer(id);
-        cx.shared.set(key, Operation::Held(self.id, Role::Offer(id)));
+        self.offer(tag, key, parts, length as u32, cx);
         Ok(())
-    }
-
-    /// Frames the offers whose turn has come, and the next chunk of the one that is pulled.
-    pub(super) fn frame_offers(&mut self, shared: &mut Shared, memory: &mut impl Memory) {
-        let link = &mut self.link;
-        while let Some(id) = link.outgoing.next_offer()
-            && link.outgoing.control.len() * Frame::LONG < link.outgoing.room()
-            && let Some(offer) = link.offers.get_mut(id.into()).filter(|offer| offer.is_prepared())
-        {
-            offer.stage = Stage::Open;
-            link.outgoing.remove_offer(id);
-            link.outgoing.control.extend(offer.ranges().map(|memory| Frame::Range { memory }));
-            link.outgoing.control.push_back(Frame::Offer {
-                id,
-                tag: offer.terms,
-                length: offer.length,
-            });
-            // The peer has said goodbye meanwhile, and may never receive it.
-            if link.farewell.heard && !link.farewell.asked {
-                offer.stage = Stage::Recalled;
-                link.outgoing.control.push_back(Frame::Withdraw { id });
-            }
-        }
-        // One chunk at a time takes its turn among the other data.
-        if let Some((id, at)) = link.serving.filter(|_| !link.chunk_queued)
-            && let Some(offer) = link.offers.get(id.into())
-        {
-            let end =
-                offer.length.min(at.saturating_add((link.outgoing.room() - Frame::SHORT) as u32));
-            let (range, spares) = (at as usize..end as usize, &mut shared.spares);
-            link.outgoing.start(spares);
-            link.outgoing.spread(
-                |size| Frame::Chunk { size },
-                Some(offer.key),
-                range,
-                memory,
-                spares,
-            );
-            (link.outgoing.open.chunk, link.chunk_queued) = (true, true);
-            link.serving = (end < offer.length).then_some((id, end));
-        }
-    }
-
-    fn open_offer(&mut self, id: u16) -> Result<&mut Loan<u64>, Violation> {
-        self.link
-            .offers
-            .get_mut(id.into())
-            .filter(|offer| offer.is_with_peer())
-            .ok_or(Violation::Id(id))
-    }
-
-    pub(super) fn on_pull(&mut self, id: u16) -> Result<(), Violation> {
-        self.open_offer(id)?;
-        self.link.serving.replace((id, 0)).map_or(Ok(()), |_| Err(Violation::Order))
-    }
-
-    pub(super) fn on_settle(
-        &mut self,
-        id: u16,
-        taken: bool,
-        cx: &mut Context,
-    ) -> Result<(), Violation> {
-        if self.link.serving.is_some_and(|(served, _)| served == id) {
-            return Err(Violation::Order);
-        }
-        self.open_offer(id)?.stage =
-            Stage::Over(if taken { Fate::Delivered } else { Fate::NeverSent });
-        self.tend_offer(id, cx);
-        Ok(())
-    }
-
-    /// Takes an offer back, or asks for it. Says whether its fate was still open.
-    pub(super) fn withdraw(&mut self, id: u16, cx: &mut Context) -> bool {
-        let link = &mut self.link;
-        let Some(offer) = link.offers.get_mut(id.into()) else { return false };
-        match offer.stage {
-            Stage::Private => {
-                offer.stage = Stage::Over(Fate::NeverSent);
-                link.outgoing.remove_offer(id);
-                link.budget.refund(OFFER_COST);
-            }
-            Stage::Open => {
-                offer.stage = Stage::Recalled;
-                link.outgoing.control.push_back(Frame::Withdraw { id });
-            }
-            Stage::Recalled => {}
-            Stage::Over(_) => return false,
-        }
-        self.tend_offer(id, cx);
-        self.touch(cx.shared);
-        true
-    }
-
-    /// Revokes the keys of an offer that is over, and then returns its buffer.
-    pub(super) fn tend_offer(&mut self, id: u16, cx: &mut Context) {
-        let Some(offer) = self.link.offers.get_mut(id.into()) else { return };
-        while let Some(exposure) = offer.next_to_revoke() {
-            cx.raw.revoke(exposure);
-        }
-        if let Some(fate) = offer.outcome() {
-            cx.sent(self.id, offer.key, fate, offer.error == Some(WorkError::Leaked));
-            self.link.offers.remove(id.into());
-        }
     }
 }

@@ -1,10 +1,12 @@
 //! What all channels of an engine have in common: operations, waiting messages and to-do lists.
 
-use alloc::collections::{BTreeSet, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
+use super::cancel::Patience;
+use super::delivery::Taker;
 use crate::Refusal;
-use crate::channel::matcher::{Pattern, Posted, Unexpected};
+use crate::channel::matcher::{Pattern, Posted, Seat, Unexpected};
 use crate::channel::parts::{Spares, Table};
 use crate::channel::{Envelope, Key};
 use crate::id::ConnectionId;
@@ -14,9 +16,15 @@ pub(super) struct Shared {
     /// Receives that have matched an offer, and wait to be told their segments.
     pub locating: VecDeque<(ConnectionId, Key)>,
     pub dirty: VecDeque<ConnectionId>,
+    /// Channels with messages left lying, to be looked at once the program waits for something.
+    pub dormant: BTreeSet<ConnectionId>,
+    /// Receives that a flush has taken back from a channel that lags.
+    pub unseated: VecDeque<Taker>,
+    /// How many offers its channels have open.
+    pub offers: u32,
     pub operations: Vec<Operation>,
-    /// The operations that have a deadline, and those whose deadline has passed.
-    pub timed: BTreeSet<Key>,
+    /// The operations that have a timer, and those whose timer has fired.
+    pub timed: BTreeMap<Key, Patience>,
     pub late: VecDeque<Key>,
     pub posted: Posted,
     pub unexpected: Unexpected,
@@ -41,9 +49,11 @@ pub(super) enum Operation {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Role {
-    /// It will end by itself, whatever is asked.
-    Committed,
-    Delivery,
+    /// An eager send, which waits to be acknowledged.
+    Copied,
+    /// A cancelled receive, which waits for its reads.
+    Reading,
+    Delivery(u32),
     Offer(u16),
     Grant(u16),
     Access,
@@ -55,7 +65,30 @@ pub(super) struct Message {
     pub envelope: Envelope,
     /// What it takes from its sender's budget.
     pub cost: u32,
+    /// What its bytes add to the backlog, if they were not sent on that budget.
+    pub held: u64,
+    pub interest: Interest,
     pub content: Content,
+}
+
+impl Message {
+    /// Its offer, if that has bytes to fetch.
+    #[inline]
+    pub const fn offer(&self) -> Option<u16> {
+        match self.content {
+            Content::Offer(id) if self.envelope.length > 0 => Some(id),
+            _ => None,
+        }
+    }
+}
+
+/// What the program knows of a message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Interest {
+    None,
+    Seen,
+    /// It counts on getting it, so the sender cannot withdraw it.
+    Promised,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -72,8 +105,11 @@ impl Shared {
         Self {
             locating: VecDeque::new(),
             dirty: VecDeque::new(),
+            dormant: BTreeSet::new(),
+            unseated: VecDeque::new(),
+            offers: 0,
             operations: Vec::new(),
-            timed: BTreeSet::new(),
+            timed: BTreeMap::new(),
             late: VecDeque::new(),
             posted: Posted::new(seed),
             unexpected: Unexpected::new(seed),
@@ -117,25 +153,48 @@ impl Shared {
         }
     }
 
-    /// Lets a receive wait, if its key is free.
-    #[inline(always)]
-    pub fn post_receive(&mut self, key: Key, capacity: u32, pattern: Pattern) -> bool {
-        let Some(entry @ Operation::Free) = self.operations.get_mut(key.0 as usize) else {
-            return false;
-        };
-        *entry = Operation::Posted { capacity };
-        self.posted.insert(key.0, pattern);
-        true
+    pub fn is_cancelled(&self, key: Key) -> bool {
+        self.timed.get(&key).is_some_and(|&patience| patience != Patience::Deadline)
     }
 
-    /// Takes the oldest receive that fits, with its capacity. Its key is then free until set.
+    /// Lets a new receive wait, if its key is free.
     #[inline(always)]
-    pub fn take_receive(&mut self, sender: u32, tag: u64) -> Option<(Key, u32)> {
-        let key = self.posted.take(sender, tag)?;
+    pub fn post_new_receive(&mut self, key: Key, capacity: u32, pattern: Pattern) -> bool {
+        let free = matches!(self.operations.get(key.0 as usize), Some(Operation::Free));
+        if free {
+            let seat = self.posted.seat(pattern);
+            self.post_receive(key, capacity, seat);
+        }
+        free
+    }
+
+    #[inline(always)]
+    pub fn post_receive(&mut self, key: Key, capacity: u32, seat: Seat) {
+        self.set(key, Operation::Posted { capacity });
+        self.posted.insert(key.0, seat);
+    }
+
+    /// Takes the oldest receive that fits. Its key is then free until set.
+    #[inline(always)]
+    pub fn take_receive(&mut self, sender: u32, tag: u64) -> Option<Taker> {
+        let (key, seat) = self.posted.take(sender, tag)?;
         match core::mem::replace(self.operations.get_mut(key as usize)?, Operation::Free) {
-            Operation::Posted { capacity } => Some((Key(key), capacity)),
+            Operation::Posted { capacity } => {
+                Some(Taker { key: Key(key), capacity, seat: Some(seat) })
+            }
             _ => None,
         }
+    }
+
+    /// The same, if that has room for `length` bytes.
+    #[inline(always)]
+    pub fn take_receive_with_room(&mut self, sender: u32, tag: u64, length: u32) -> Option<Taker> {
+        let taker = self.take_receive(sender, tag)?;
+        if length > taker.capacity {
+            self.post_receive(taker.key, taker.capacity, taker.seat?);
+            return None;
+        }
+        Some(taker)
     }
 
     #[inline]

@@ -1,20 +1,24 @@
 //! What a channel remembers. The other files of this folder each add one job to it.
 
-use alloc::collections::VecDeque;
-use alloc::vec::Vec;
+use alloc::collections::{BTreeSet, VecDeque};
 
 use smallvec::SmallVec;
 
+use super::backlog::Backlog;
 use super::close::Farewell;
-use super::fetch::{Offered, Pull};
+use super::delivery::Delivery;
 use super::grants::Borrowed;
-use super::receive::{Assembly, Delivery};
+use super::knock::Knock;
+use super::lag::Lag;
+use super::offered::Offered;
+use super::receive::Assembly;
 use super::shared::Shared;
 use super::stream::Stream;
 use super::upkeep::Upkeep;
 use crate::action::Access;
 use crate::channel::credit::{Budget, Window};
-use crate::channel::parts::{Blocks, Loan, Outgoing, Table, Transfers};
+use crate::channel::matcher::Pattern;
+use crate::channel::parts::{Blocks, Loan, Outgoing, Queue, Table, Transfers, Turn};
 use crate::channel::{ChannelConfig, Key};
 use crate::id::ConnectionId;
 use crate::work::RemoteMemory;
@@ -27,14 +31,14 @@ pub(super) struct Channel {
     pub link: Link,
     pub stream: Stream,
     /// Matched messages that have not been handed over, in the order of their matching.
-    pub deliveries: VecDeque<Delivery>,
-    pub claims: Vec<u32>,
-    /// The cost of the messages that earlier attempts have left unread.
-    pub leftover: u64,
+    pub deliveries: Queue<Delivery>,
+    /// The place and number of each claimed message.
+    pub claims: BTreeSet<(u64, u32)>,
+    pub backlog: Backlog,
+    pub lag: Lag,
     /// How many eager messages have been accepted.
     pub accepted: u64,
-    /// The least cost of a message that was refused since the last `Writable`.
-    pub blocked: Option<u32>,
+    pub turn: Turn,
     /// The count of endpoint-wide probe misses at which `Waiting` was last said.
     pub announced: Option<u64>,
     /// Whether no attempt is under way or to come.
@@ -80,6 +84,7 @@ pub(super) struct Link {
     pub outgoing: Outgoing,
     pub farewell: Farewell,
     pub upkeep: Upkeep,
+    pub knock: Knock,
     /// Receives whose final event is due.
     pub receives: u16,
     /// Whether the peer is waiting for a packet.
@@ -88,9 +93,15 @@ pub(super) struct Link {
     pub eager_limit: u32,
     pub peer_limit: u32,
     pub piece_limit: u32,
+    /// Whether both sides have the feature of that name.
+    pub notices: bool,
+    /// Whether only the peer's device can complete a knock, and any piece of a transfer.
+    pub device_answers: bool,
+    pub pieces_answered: bool,
 
-    /// The number of this attempt's first eager message, and the place of its first arrival.
+    /// The number of this attempt's first eager message.
     pub first_number: u64,
+    /// The cost of a message before this place counts against the backlog, and not the budget.
     pub first_place: u64,
     /// Counts of numbered frames.
     pub departed: u64,
@@ -98,7 +109,7 @@ pub(super) struct Link {
     pub arrived: u32,
     /// Eager sends that have a buffer to return, by number.
     pub tracked: VecDeque<(u64, Key)>,
-    /// The cost of this attempt's unread messages.
+    /// The cost of the unread messages that count against the budget.
     pub unread: u32,
     pub assembly: Option<Assembly>,
 
@@ -106,13 +117,19 @@ pub(super) struct Link {
     pub offers: Table<Loan<u64>>,
     pub serving: Option<(u16, u32)>,
     pub chunk_queued: bool,
+    /// The bytes that it keeps of abandoned offers.
+    pub copies: u64,
     pub grants: Table<Loan<Access>>,
 
     /// The peer's offers, the ranges of its next one, and its grants.
     pub offered: Table<Offered>,
     pub ranges: SmallVec<[RemoteMemory; 1]>,
     pub borrowed: Table<Borrowed>,
-    pub pulls: VecDeque<Pull>,
+    /// The offers to pull, of which only the first has been asked for, and how much of that has come.
+    pub pulls: VecDeque<u16>,
+    pub pulled: u32,
+    /// Whether a fetch waits for room in the backlog.
+    pub deferred: bool,
     pub transfers: Transfers,
     /// How many of the transfers are the user's own, on grants.
     pub accesses: u32,
@@ -131,11 +148,15 @@ impl Link {
             outgoing: Outgoing::default(),
             farewell: Farewell::default(),
             upkeep: Upkeep::default(),
+            knock: Knock::default(),
             receives: 0,
             answer: false,
             eager_limit: config.eager_limit,
             peer_limit: u32::MAX,
             piece_limit: Transfers::PIECE,
+            notices: false,
+            device_answers: false,
+            pieces_answered: false,
             first_number,
             first_place,
             departed: 0,
@@ -147,11 +168,14 @@ impl Link {
             offers: Table::default(),
             serving: None,
             chunk_queued: false,
+            copies: 0,
             grants: Table::default(),
             offered: Table::default(),
             ranges: SmallVec::new(),
             borrowed: Table::default(),
             pulls: VecDeque::new(),
+            pulled: 0,
+            deferred: false,
             transfers: Transfers::default(),
             accesses: 0,
         }
@@ -173,11 +197,12 @@ impl Channel {
             config,
             link: Link::new(&config, 0, 0),
             stream: Stream::new(config.stream_budget),
-            deliveries: VecDeque::new(),
-            claims: Vec::new(),
-            leftover: 0,
+            deliveries: Queue::default(),
+            claims: BTreeSet::new(),
+            backlog: Backlog::default(),
+            lag: Lag::default(),
             accepted: 0,
-            blocked: None,
+            turn: Turn::default(),
             announced: None,
             over: false,
             released: false,
@@ -191,6 +216,10 @@ impl Channel {
     #[inline]
     pub const fn sender(&self) -> u32 {
         self.id.slot() as u32
+    }
+
+    pub const fn all_its_messages(&self) -> Pattern {
+        Pattern { sender: Some(self.sender()), ..Pattern::ALL }
     }
 
     /// Makes the next flush look at it.

@@ -16,7 +16,9 @@ const REVIEW: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 pub(super) struct Upkeep {
+    /// When the peer's host last gave a sign of life, and when its program did.
     heard: Instant,
+    pub spoke: Instant,
     /// How often the keepalive timer has found the peer silent.
     strikes: u8,
     /// Whether the next packet is to ask for an answer.
@@ -36,7 +38,7 @@ impl Channel {
     /// Starts to count the peer's silence from now.
     pub(super) fn watch_peer(&mut self, cx: &mut Context) {
         let upkeep = &mut self.link.upkeep;
-        (upkeep.heard, upkeep.strikes, upkeep.asking) = (cx.now(), 0, false);
+        (upkeep.heard, upkeep.strikes) = (cx.now(), 0);
         if let Some(timeout) = self.config.keepalive {
             cx.set_timer(self.id, WakeReason::Keepalive, timeout / 2);
         }
@@ -58,7 +60,16 @@ impl Channel {
         match reason {
             WakeReason::Keepalive => self.keep_alive(cx),
             WakeReason::WindowReview => self.review(cx),
-            _ => self.close_deadline(cx),
+            WakeReason::CloseDeadline => self.close_deadline(cx),
+            other => {
+                match other {
+                    WakeReason::SlowSender => self.lag.expire(),
+                    WakeReason::Backlog => self.mark_stale(cx.shared),
+                    WakeReason::StallDeadline => self.stall_deadline(),
+                    _ => self.turn.lapse(),
+                }
+                self.touch(cx.shared);
+            }
         }
     }
 
@@ -72,7 +83,11 @@ impl Channel {
             if upkeep.strikes == 2 {
                 return self.abort(Cause::Silent, cx);
             }
-            upkeep.asking |= upkeep.strikes == 0;
+            let ask = match self.link.device_answers {
+                true => &mut self.link.knock.wanted,
+                false => &mut upkeep.asking,
+            };
+            *ask |= upkeep.strikes == 0;
             upkeep.strikes += 1;
             wait = timeout / 4;
             self.touch(cx.shared);

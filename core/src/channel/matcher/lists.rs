@@ -74,8 +74,8 @@ pub(super) fn entry<T: Copy>(table: &mut Vec<T>, index: u32, filler: T) -> &mut 
     &mut table[index as usize]
 }
 
-/// A scope and a tag.
-pub(super) type Key = (u32, u64);
+/// A scope, a mask, and the bits of a tag under that mask.
+pub(super) type Key = (u32, u64, u64);
 
 /// A hash table whose chains keep their order, so that the oldest item of a key comes first.
 ///
@@ -95,17 +95,18 @@ impl Chains {
     }
 
     #[inline]
-    fn chain(&self, (scope, tag): Key) -> u32 {
+    fn chain(&self, (scope, mask, tag): Key) -> u32 {
         let odd = (self.seed.rotate_left(32) ^ 0x9e37_79b9_7f4a_7c15 ^ u64::from(scope) << 20) | 1;
-        let product = u128::from(tag ^ self.seed ^ 0x243f_6a88_85a3_08d3) * u128::from(odd);
+        let product = u128::from(tag ^ self.seed ^ mask.wrapping_mul(0x243f_6a88_85a3_08d3))
+            * u128::from(odd);
         let folded = product as u64 ^ (product >> 64) as u64;
         (folded ^ folded >> 32) as u32 & self.mask
     }
 
-    /// The first item that has `key`.
+    /// The items that have `key`, in order.
     #[inline]
-    pub(super) fn find(&self, key: Key, key_of: impl Fn(u32) -> Key) -> Option<u32> {
-        self.lists.iter(self.chain(key)).find(|&item| key_of(item) == key)
+    pub(super) fn iter(&self, key: Key, key_of: impl Fn(u32) -> Key) -> impl Iterator<Item = u32> {
+        self.lists.iter(self.chain(key)).filter(move |&item| key_of(item) == key)
     }
 
     #[inline]
@@ -153,7 +154,7 @@ mod tests {
     fn the_chains_double_when_half_are_needed_and_not_for_items_that_have_left() {
         let mut chains = Chains::new(0);
         let add = |chains: &mut Chains, item| {
-            chains.insert(item, |it| (0, it.into()), |_| false);
+            chains.insert(item, |it| (0, 0, it.into()), |_| false);
             chains.mask + 1
         };
         for _ in 0..100 {

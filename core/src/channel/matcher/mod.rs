@@ -3,7 +3,7 @@
 //!
 //! [`Posted`] holds the receives that wait for a message, and [`Unexpected`] the messages that wait
 //! for a receive. Whatever arrives looks in the other's table first, and joins its own only if it
-//! finds nothing. A full mask is matched in constant time. A partial one walks a list.
+//! finds nothing. That takes constant time for each mask that is in use.
 //!
 //! Most traffic meets the oldest entry, so an entry is indexed only once a search has passed it.
 //!
@@ -17,7 +17,7 @@ mod posted;
 mod tests;
 mod unexpected;
 
-pub use posted::Posted;
+pub use posted::{Posted, Seat};
 pub use unexpected::Unexpected;
 
 /// Which messages a receive takes.
@@ -33,20 +33,25 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    /// Every message.
+    pub const ALL: Self = Self { tag: 0, mask: 0, sender: None };
+
+    /// Its mask, and whether it names a sender.
     #[inline]
-    const fn is_exact(&self) -> bool {
-        self.mask == u64::MAX
+    const fn shape(&self) -> (u64, bool) {
+        (self.mask, self.sender.is_some())
     }
 
+    /// What it has in common with all patterns that take the same messages.
     #[inline]
-    const fn takes(&self, tag: u64) -> bool {
-        (self.tag ^ tag) & self.mask == 0
+    fn key(&self) -> lists::Key {
+        (scope(self.sender), self.mask, self.tag & self.mask)
     }
 
     /// Whether it takes a message with `tag` from `sender`.
     #[inline]
     pub fn fits(&self, sender: u32, tag: u64) -> bool {
-        self.takes(tag) && self.sender.is_none_or(|only| only == sender)
+        (self.tag ^ tag) & self.mask == 0 && self.sender.is_none_or(|only| only == sender)
     }
 }
 

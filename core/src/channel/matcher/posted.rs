@@ -1,62 +1,68 @@
 //! Receives that wait for a message.
 
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 use super::line::Line;
-use super::lists::{Chains, Key, Lists, entry};
+use super::lists::{Chains, Lists, entry};
 use super::{Pattern, scope};
 
+/// What a receive takes, and how old it is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-struct Receive {
-    pattern: Pattern,
+pub struct Seat {
+    /// Which messages it takes.
+    pub pattern: Pattern,
     turn: u64,
-}
-
-impl Receive {
-    #[inline]
-    fn key(&self) -> Key {
-        (scope(self.pattern.sender), self.pattern.tag)
-    }
-
-    /// Which of the four kinds it is: exact or not, for one sender or any.
-    #[inline]
-    fn kind(&self) -> usize {
-        usize::from(self.pattern.is_exact()) << 1 | usize::from(self.pattern.sender.is_some())
-    }
 }
 
 /// The receives that no message has matched yet.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Posted {
     /// The newest receives, which are not indexed yet.
-    fresh: Line<(u32, Pattern)>,
-    receives: Vec<Receive>,
-    exact: Chains,
-    /// For each scope, a list of its masked receives and then one of its exact receives.
-    scopes: Lists,
-    /// How many there are of each kind, so that a message looks only where it can find one.
-    counts: [u32; 4],
+    fresh: Line<(u32, Seat)>,
+    seats: Vec<Seat>,
+    by_key: Chains,
+    by_scope: Lists,
+    /// How many there are with each mask, for one sender or any. A message looks once for each.
+    shapes: BTreeMap<(u64, bool), u32>,
     turns: u64,
 }
 
 impl Posted {
     /// An empty table, whose hashing depends on `seed`.
     pub fn new(seed: u64) -> Self {
-        let (receives, scopes) = (Vec::new(), Lists::default());
-        let (fresh, exact) = (Line::new(), Chains::new(seed));
-        Self { fresh, receives, exact, scopes, counts: [0; 4], turns: 0 }
+        Self {
+            fresh: Line::new(),
+            seats: Vec::new(),
+            by_key: Chains::new(seed),
+            by_scope: Lists::default(),
+            shapes: BTreeMap::new(),
+            turns: 0,
+        }
     }
 
-    /// Adds `receive`, which must not be there already, as the newest.
+    /// The seat of a new receive, which is younger than all others.
     #[inline]
-    pub fn insert(&mut self, receive: u32, pattern: Pattern) {
-        self.fresh.push((receive, pattern));
+    pub const fn seat(&mut self, pattern: Pattern) -> Seat {
+        self.turns += 1;
+        Seat { pattern, turn: self.turns }
+    }
+
+    /// Adds `receive`, which must not be there already. One that was taken out goes where it stood.
+    #[inline]
+    pub fn insert(&mut self, receive: u32, seat: Seat) {
+        if seat.turn == self.turns {
+            self.fresh.push((receive, seat));
+        } else {
+            self.index_all();
+            self.index(receive, seat);
+        }
     }
 
     /// All receives, oldest first, unless some have been indexed.
     #[inline(always)]
-    pub fn in_line(&self) -> &[(u32, Pattern)] {
-        if self.counts == [0; 4] { self.fresh.items() } else { &[] }
+    pub fn in_line(&self) -> &[(u32, Seat)] {
+        if self.shapes.is_empty() { self.fresh.items() } else { &[] }
     }
 
     /// Takes out the first `count` of those.
@@ -66,18 +72,19 @@ impl Posted {
     }
 
     /// Takes out the oldest receive that takes a message with `tag` from `sender`.
-    pub fn take(&mut self, sender: u32, tag: u64) -> Option<u32> {
-        if self.counts != [0; 4]
-            && let Some(receive) = self.take_indexed(sender, tag)
+    pub fn take(&mut self, sender: u32, tag: u64) -> Option<(u32, Seat)> {
+        if !self.shapes.is_empty()
+            && let Some(receive) = self.find_indexed(sender, tag)
         {
-            return Some(receive);
+            self.unindex(receive);
+            return Some((receive, self.seats[receive as usize]));
         }
         loop {
-            let (receive, pattern) = self.fresh.pop()?;
-            if pattern.fits(sender, tag) {
-                return Some(receive);
+            let (receive, seat) = self.fresh.pop()?;
+            if seat.pattern.fits(sender, tag) {
+                return Some((receive, seat));
             }
-            self.index(receive, pattern);
+            self.index(receive, seat);
         }
     }
 
@@ -87,65 +94,54 @@ impl Posted {
         self.unindex(receive)
     }
 
+    /// The oldest receive that names `sender`, or with `None` that names none.
+    pub fn oldest_for(&mut self, sender: Option<u32>) -> Option<u32> {
+        self.index_all();
+        self.by_scope.iter(scope(sender)).next()
+    }
+
     fn index_all(&mut self) {
-        while let Some((receive, pattern)) = self.fresh.pop() {
-            self.index(receive, pattern);
+        while let Some((receive, seat)) = self.fresh.pop() {
+            self.index(receive, seat);
         }
     }
 
     #[inline(never)]
-    fn index(&mut self, receive: u32, pattern: Pattern) {
+    fn index(&mut self, receive: u32, seat: Seat) {
         self.unindex(receive);
-        let new = Receive { pattern, turn: self.turns };
-        *entry(&mut self.receives, receive, new) = new;
-        self.turns += 1;
-        self.counts[new.kind()] += 1;
-        let list = scope(pattern.sender) * 2 + u32::from(pattern.is_exact());
-        self.scopes.insert(list, receive, |_| false);
-        if pattern.is_exact() {
-            self.exact.insert(receive, |other| self.receives[other as usize].key(), |_| false);
-        }
+        *entry(&mut self.seats, receive, seat) = seat;
+        *self.shapes.entry(seat.pattern.shape()).or_default() += 1;
+        let later = |other: u32| self.seats[other as usize].turn > seat.turn;
+        self.by_scope.insert(scope(seat.pattern.sender), receive, later);
+        self.by_key.insert(receive, |other| self.seats[other as usize].pattern.key(), later);
     }
 
     #[inline(never)]
-    fn take_indexed(&mut self, sender: u32, tag: u64) -> Option<u32> {
-        let receive = |index: u32| &self.receives[index as usize];
-        let mut oldest: Option<u32> = None;
-        for (kind, _) in self.counts.iter().enumerate().filter(|(_, count)| **count > 0) {
-            let scope = scope((kind & 1 == 1).then_some(sender));
-            let found = if kind & 2 == 2 {
-                self.exact.find((scope, tag), |index| receive(index).key())
-            } else {
-                self.scopes.iter(scope * 2).find(|&index| receive(index).pattern.takes(tag))
-            };
-            oldest = match (oldest, found) {
-                (Some(old), Some(new)) if receive(new).turn < receive(old).turn => found,
-                _ => oldest.or(found),
-            };
-        }
-        oldest.filter(|&receive| self.unindex(receive))
+    fn find_indexed(&self, sender: u32, tag: u64) -> Option<u32> {
+        let seat = |receive: u32| &self.seats[receive as usize];
+        let firsts = self.shapes.keys().filter_map(|&(mask, named)| {
+            let key = Pattern { tag, mask, sender: named.then_some(sender) }.key();
+            self.by_key.iter(key, |other| seat(other).pattern.key()).next()
+        });
+        firsts.min_by_key(|&receive| seat(receive).turn)
     }
 
     fn unindex(&mut self, receive: u32) -> bool {
-        let removed = self.scopes.remove(receive);
+        let removed = self.by_scope.remove(receive);
         if removed {
-            self.exact.remove(receive);
-            self.counts[self.receives[receive as usize].kind()] -= 1;
+            self.by_key.remove(receive);
+            let shape = self.seats[receive as usize].pattern.shape();
+            match self.shapes.get_mut(&shape) {
+                Some(count @ 2..) => *count -= 1,
+                _ => _ = self.shapes.remove(&shape),
+            }
         }
         removed
-    }
-
-    /// The oldest receive that names `sender`.
-    pub fn oldest_for(&mut self, sender: u32) -> Option<u32> {
-        self.index_all();
-        let masked = scope(Some(sender)) * 2;
-        let firsts = [masked, masked + 1].map(|list| self.scopes.iter(list).next());
-        firsts.into_iter().flatten().min_by_key(|&index| self.receives[index as usize].turn)
     }
 
     #[cfg(test)]
     pub(super) fn longest_chain(&mut self) -> usize {
         self.index_all();
-        self.exact.longest()
+        self.by_key.longest()
     }
 }

@@ -18,13 +18,15 @@ enum Step {
     Peek(Pattern),
     Claim(Pattern),
     PutBack(Index),
+    Reseat(Index),
     Close(u32),
 }
 
 fn step() -> impl Strategy<Value = Step> {
     let tag = || prop_oneof![0..8u64, (0..8u64).prop_map(|tag| tag << 61)];
     let pattern = || {
-        let mask = prop_oneof![4 => Just(u64::MAX), 1 => 0..8u64, 1 => Just(7 << 61)];
+        let mask =
+            prop_oneof![4 => Just(u64::MAX), 1 => 0..8u64, 1 => (0..8u64).prop_map(|it| it << 61)];
         (tag(), mask, prop::option::of(0..3u32)).prop_map(|(tag, mask, sender)| Pattern {
             tag,
             mask,
@@ -38,6 +40,7 @@ fn step() -> impl Strategy<Value = Step> {
         3 => pattern().prop_map(Step::Peek),
         2 => pattern().prop_map(Step::Claim),
         4 => any::<Index>().prop_map(Step::PutBack),
+        2 => any::<Index>().prop_map(Step::Reseat),
         1 => (0..3u32).prop_map(Step::Close),
     ]
 }
@@ -52,19 +55,22 @@ fn fits(pattern: &Pattern, &(_, sender, tag): &Message) -> bool {
 struct Both {
     posted: Posted,
     unexpected: Unexpected,
-    receives: Vec<(u32, Pattern)>,
+    receives: Vec<(u32, Seat)>,
+    matched: Vec<(u32, Seat)>,
+    /// Every seat so far, oldest first.
+    seats: Vec<Seat>,
     messages: Vec<Message>,
     taken: Vec<Message>,
 }
 
 impl Both {
     fn arrive(&mut self, message @ (number, sender, tag): Message) {
-        let expected = self.receives.iter().position(|(_, pattern)| fits(pattern, &message));
+        let expected = self.receives.iter().position(|(_, seat)| fits(&seat.pattern, &message));
         let in_line = self.posted.in_line();
         assert!(in_line.is_empty() || in_line == self.receives);
-        assert_eq!(self.posted.take(sender, tag), expected.map(|at| self.receives[at].0));
+        assert_eq!(self.posted.take(sender, tag), expected.map(|at| self.receives[at]));
         if let Some(at) = expected {
-            self.receives.remove(at);
+            self.matched.push(self.receives.remove(at));
             self.taken.push(message);
         } else {
             self.unexpected.insert(number, sender, tag, number.into());
@@ -73,14 +79,26 @@ impl Both {
         }
     }
 
-    fn peek(&mut self, pattern: Pattern) -> Option<usize> {
+    /// Under the lowest free number, so that numbers recur.
+    fn post(&mut self, seat: Seat) {
+        let free = (0..).find(|free| self.receives.iter().all(|(used, _)| used != free)).unwrap();
+        self.posted.insert(free, seat);
+        self.receives.push((free, seat));
+        self.receives.sort_by_key(|(_, seat)| self.seats.iter().position(|it| it == seat));
+    }
+
+    fn peek(&mut self, pattern: Pattern, last_too: bool) -> Option<usize> {
         let expected = self.messages.iter().position(|message| fits(&pattern, message));
         assert_eq!(self.unexpected.find(pattern), expected.map(|at| self.messages[at].0));
+        if let Some(&(last, ..)) = self.messages.iter().rfind(|it| last_too && fits(&pattern, it)) {
+            assert_eq!(self.unexpected.find_at(pattern, last.into()), Some(last));
+            assert_eq!(self.unexpected.find_at(pattern, u64::from(last) + 1), None);
+        }
         expected
     }
 
     fn claim(&mut self, pattern: Pattern) -> bool {
-        let Some(at) = self.peek(pattern) else { return false };
+        let Some(at) = self.peek(pattern, false) else { return false };
         let message = self.messages.remove(at);
         assert!(self.unexpected.remove(message.0) && !self.unexpected.remove(message.0));
         self.taken.push(message);
@@ -90,29 +108,35 @@ impl Both {
     fn apply(&mut self, number: u32, step: Step) {
         match step {
             Step::Receive(pattern) if !self.claim(pattern) => {
-                // The lowest free number, so that numbers recur.
-                let free = (0..).find(|free| self.receives.iter().all(|(used, _)| used != free));
-                self.posted.insert(free.unwrap(), pattern);
-                self.receives.push((free.unwrap(), pattern));
+                let seat = self.posted.seat(pattern);
+                self.seats.push(seat);
+                self.post(seat);
+            }
+            Step::Reseat(index) if !self.matched.is_empty() => {
+                let (_, seat) = self.matched.swap_remove(index.index(self.matched.len()));
+                if !self.claim(seat.pattern) {
+                    self.post(seat);
+                }
             }
             Step::Cancel(index) if !self.receives.is_empty() => {
                 let (receive, _) = self.receives.remove(index.index(self.receives.len()));
                 assert!(self.posted.remove(receive) && !self.posted.remove(receive));
             }
             Step::Arrive { sender, tag } => self.arrive((number, sender, tag)),
-            Step::Peek(pattern) => _ = self.peek(pattern),
+            Step::Peek(pattern) => _ = self.peek(pattern, number.is_multiple_of(4)),
             Step::Claim(pattern) => _ = self.claim(pattern),
             Step::PutBack(index) if !self.taken.is_empty() => {
                 let message = self.taken.swap_remove(index.index(self.taken.len()));
                 self.arrive(message);
             }
             Step::Close(sender) => {
-                for (receive, _) in self.receives.extract_if(.., |(_, p)| p.sender == Some(sender))
+                for (receive, _) in
+                    self.receives.extract_if(.., |(_, it)| it.pattern.sender == Some(sender))
                 {
-                    assert_eq!(self.posted.oldest_for(sender), Some(receive));
+                    assert_eq!(self.posted.oldest_for(Some(sender)), Some(receive));
                     self.posted.remove(receive);
                 }
-                assert_eq!(self.posted.oldest_for(sender), None);
+                assert_eq!(self.posted.oldest_for(Some(sender)), None);
             }
             _ => {}
         }
@@ -125,7 +149,7 @@ proptest! {
     #[test]
     fn matching_agrees_with_a_naive_model(seed: u64, steps in prop::collection::vec(step(), 0..300)) {
         let (posted, unexpected) = (Posted::new(seed), Unexpected::new(seed));
-        let mut both = Both { posted, unexpected, receives: [].into(), messages: [].into(), taken: [].into() };
+        let mut both = Both { posted, unexpected, receives: [].into(), matched: [].into(), seats: [].into(), messages: [].into(), taken: [].into() };
         for (number, step) in (0..).zip(steps) {
             both.apply(number, step);
         }
@@ -133,7 +157,7 @@ proptest! {
 }
 
 #[test]
-fn ten_thousand_exact_receives_leave_every_chain_short() {
+fn ten_thousand_receives_leave_every_chain_short() {
     type Family = fn(u32) -> (u64, Option<u32>);
     let families: [Family; 4] = [
         |n| (n.into(), None),
@@ -141,11 +165,13 @@ fn ten_thousand_exact_receives_leave_every_chain_short() {
         |n| (u64::from(n) << 48, None),
         |n| (7, Some(n)),
     ];
-    for (family, seed) in families.into_iter().flat_map(|f| [(f, 0), (f, 0x5eed_1234_abcd)]) {
+    let cases = |family| [(family, 0, u64::MAX), (family, 0x5eed_1234_abcd, u64::MAX >> 1)];
+    for (family, seed, mask) in families.into_iter().flat_map(cases) {
         let mut posted = Posted::new(seed);
         for n in 0..10_000 {
             let (tag, sender) = family(n);
-            posted.insert(n, Pattern { tag, mask: u64::MAX, sender });
+            let seat = posted.seat(Pattern { tag, mask, sender });
+            posted.insert(n, seat);
         }
         let longest = posted.longest_chain();
         assert!((1..=8).contains(&longest), "{longest} in one chain");
@@ -157,16 +183,23 @@ fn receives_that_are_met_in_order_stay_in_line_and_leave_no_trace() {
     let pattern = |tag| Pattern { tag, mask: u64::MAX, sender: None };
     let (mut busy, mut fresh) = (Posted::new(0), Posted::new(0));
     for number in 0..1000 {
-        busy.insert(number % 3, pattern(number.into()));
+        let seat = busy.seat(pattern(number.into()));
+        busy.insert(number % 3, seat);
         busy.pass(usize::from(number > 1));
     }
-    assert_eq!(busy.in_line(), [(2, pattern(998)), (0, pattern(999))]);
+    let left = busy.in_line().iter().map(|&(receive, seat)| (receive, seat.pattern));
+    assert!(left.eq([(2, pattern(998)), (0, pattern(999))]));
     let same = |one: &Posted, other: &Posted| {
         let hasher = BuildHasherDefault::<std::hash::DefaultHasher>::default();
         [one == other, hasher.hash_one(one) == hasher.hash_one(other)]
     };
     assert_eq!(same(&busy, &fresh), [false; 2]);
-    busy.in_line().iter().for_each(|&(receive, pattern)| fresh.insert(receive, pattern));
+    for number in 0..1000 {
+        let seat = fresh.seat(pattern(number.into()));
+        if number >= 998 {
+            fresh.insert(number % 3, seat);
+        }
+    }
     assert_eq!(same(&busy, &fresh), [true; 2]);
 }
 
@@ -183,10 +216,12 @@ fn a_line_with_room_takes_an_item_without_moving_the_others() {
 #[test]
 fn receives_are_in_line_again_once_the_indexed_ones_have_gone() {
     let (mut posted, pattern) = (Posted::new(0), Pattern { tag: 1, mask: u64::MAX, sender: None });
-    posted.insert(0, pattern);
-    assert_eq!([2, 1].map(|tag| posted.take(0, tag)), [None, Some(0)]);
-    posted.insert(1, pattern);
-    assert_eq!(posted.in_line(), [(1, pattern)]);
+    let seat = posted.seat(pattern);
+    posted.insert(0, seat);
+    assert_eq!([2, 1].map(|tag| posted.take(0, tag)), [None, Some((0, seat))]);
+    let seat = posted.seat(pattern);
+    posted.insert(1, seat);
+    assert_eq!(posted.in_line(), [(1, seat)]);
 }
 
 #[test]

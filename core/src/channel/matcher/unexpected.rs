@@ -1,28 +1,86 @@
 //! Messages that wait for a receive.
 
-use alloc::collections::VecDeque;
+use alloc::collections::{BTreeSet, VecDeque};
+use alloc::vec;
 use alloc::vec::Vec;
 
-use super::lists::{Chains, Key, Lists, entry};
-use super::{Pattern, scope};
+use super::Pattern;
+use super::lists::{Chains, Key, entry};
+
+/// Each view costs every indexed message a little, so a search with yet another mask walks instead.
+const VIEWS: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 struct Message {
     tag: u64,
     place: u64,
     sender: u32,
+    /// Whether it was put back among later ones.
+    returned: bool,
 }
 
-impl Message {
-    #[inline]
-    fn key(&self, by_sender: bool) -> Key {
-        (scope(by_sender.then_some(self.sender)), self.tag)
+/// The indexed messages, as the patterns of one shape see them.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+struct View {
+    shape: (u64, bool),
+    /// Those that came in order, so that each goes to the end of its chain.
+    chains: Chains,
+    /// The others, by key and place.
+    returned: BTreeSet<(Key, u64, u32)>,
+}
+
+impl View {
+    fn new(shape: (u64, bool), seed: u64) -> Self {
+        Self { shape, chains: Chains::new(seed), returned: BTreeSet::new() }
+    }
+
+    fn key((mask, named): (u64, bool), message: &Message) -> Key {
+        Pattern { tag: message.tag, mask, sender: named.then_some(message.sender) }.key()
+    }
+
+    fn insert(&mut self, index: u32, messages: &[Message]) {
+        let (message, shape) = (&messages[index as usize], self.shape);
+        if message.returned {
+            self.returned.insert((Self::key(shape, message), message.place, index));
+        } else {
+            self.chains.insert(index, |it| Self::key(shape, &messages[it as usize]), |_| false);
+        }
+    }
+
+    fn remove(&mut self, index: u32, message: &Message) -> bool {
+        if message.returned {
+            self.returned.remove(&(Self::key(self.shape, message), message.place, index))
+        } else {
+            self.chains.remove(index)
+        }
+    }
+
+    /// The messages with `key`, as two runs that each start with their oldest.
+    fn runs(
+        &self,
+        key: Key,
+        messages: &[Message],
+    ) -> (impl Iterator<Item = u32>, impl Iterator<Item = u32>) {
+        let returned = self.returned.range((key, 0, 0)..=(key, u64::MAX, u32::MAX));
+        let key_of = |index: u32| Self::key(self.shape, &messages[index as usize]);
+        (self.chains.iter(key, key_of), returned.map(|&(.., index)| index))
+    }
+
+    /// The oldest with `key` that is `wanted`.
+    fn find(
+        &self,
+        key: Key,
+        messages: &[Message],
+        wanted: impl Fn(&Message) -> bool,
+    ) -> Option<u32> {
+        let (mut ordered, mut returned) = self.runs(key, messages);
+        let wanted = |&index: &u32| wanted(&messages[index as usize]);
+        let firsts = ordered.find(wanted).into_iter().chain(returned.find(wanted));
+        firsts.min_by_key(|&index| messages[index as usize].place)
     }
 }
 
 /// The messages that no receive has matched yet.
-///
-/// Each is indexed twice: among all messages, and among its sender's.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Unexpected {
     /// The newest messages, which are not indexed yet.
@@ -31,29 +89,29 @@ pub struct Unexpected {
     /// No message so far has a later place.
     latest: u64,
     messages: Vec<Message>,
-    by_tag: [Chains; 2],
-    by_age: [Lists; 2],
+    /// The first has them all under one key. The others are made when a search first needs them.
+    views: Vec<View>,
+    seed: u64,
 }
 
 impl Unexpected {
     /// An empty table, whose hashing depends on `seed`.
     pub fn new(seed: u64) -> Self {
-        let by_tag = [Chains::new(seed), Chains::new(seed)];
-        let (fresh, messages) = (VecDeque::new(), Vec::new());
-        Self { fresh, indexed: 0, latest: 0, messages, by_tag, by_age: Default::default() }
+        let views = vec![View::new(Pattern::ALL.shape(), seed)];
+        Self { fresh: VecDeque::new(), indexed: 0, latest: 0, messages: Vec::new(), views, seed }
     }
 
     /// Adds `message` at `place` in the order of arrival: a new one last, one that was taken out
     /// where it stood. It must not be there already.
     #[inline]
     pub fn insert(&mut self, message: u32, sender: u32, tag: u64, place: u64) {
-        let new = Message { tag, place, sender };
-        if place >= self.latest {
-            self.latest = place;
-            self.fresh.push_back((message, new));
-        } else {
+        let new = Message { tag, place, sender, returned: place < self.latest };
+        if new.returned {
             self.index_all();
             self.index(message, new);
+        } else {
+            self.latest = place;
+            self.fresh.push_back((message, new));
         }
     }
 
@@ -61,7 +119,7 @@ impl Unexpected {
     #[inline]
     pub fn find(&mut self, pattern: Pattern) -> Option<u32> {
         if self.indexed > 0
-            && let Some(message) = self.find_indexed(pattern)
+            && let Some(message) = self.find_indexed(pattern, None)
         {
             return Some(message);
         }
@@ -73,6 +131,12 @@ impl Unexpected {
             self.fresh.pop_front();
             self.index(message, oldest);
         }
+    }
+
+    /// The message at `place`, if it is there and `pattern` takes it.
+    pub fn find_at(&mut self, pattern: Pattern, place: u64) -> Option<u32> {
+        self.index_all();
+        self.find_indexed(pattern, Some(place))
     }
 
     /// Takes `message` out, and says whether it was there.
@@ -98,38 +162,40 @@ impl Unexpected {
         self.unindex(message);
         self.indexed += 1;
         *entry(&mut self.messages, message, new) = new;
-        let later = |other: u32| self.messages[other as usize].place > new.place;
-        for by_sender in [false, true] {
-            let key_of = |other: u32| self.messages[other as usize].key(by_sender);
-            self.by_tag[usize::from(by_sender)].insert(message, key_of, later);
-            self.by_age[usize::from(by_sender)].insert(new.key(by_sender).0, message, later);
-        }
+        self.views.iter_mut().for_each(|view| view.insert(message, &self.messages));
     }
 
     #[inline(never)]
-    fn find_indexed(&self, pattern: Pattern) -> Option<u32> {
-        let (by_sender, scope) = (pattern.sender.is_some(), scope(pattern.sender));
-        let message = |index: u32| &self.messages[index as usize];
-        let mut by_age = self.by_age[usize::from(by_sender)].iter(scope);
-        // Usually there is none, or the oldest fits.
-        let oldest = by_age.next()?;
-        if pattern.takes(message(oldest).tag) {
-            Some(oldest)
-        } else if pattern.is_exact() {
-            let key_of = |index| message(index).key(by_sender);
-            self.by_tag[usize::from(by_sender)].find((scope, pattern.tag), key_of)
-        } else {
-            by_age.find(|&index| pattern.takes(message(index).tag))
-        }
+    fn find_indexed(&mut self, pattern: Pattern, place: Option<u64>) -> Option<u32> {
+        let (view, key) = match self.view(pattern.shape()) {
+            Some(view) => (view, pattern.key()),
+            None => (0, Pattern::ALL.key()),
+        };
+        let wanted =
+            |it: &Message| pattern.fits(it.sender, it.tag) && place.is_none_or(|at| at <= it.place);
+        let found = self.views[view].find(key, &self.messages, wanted)?;
+        place.is_none_or(|at| at == self.messages[found as usize].place).then_some(found)
     }
 
-    fn unindex(&mut self, message: u32) -> bool {
-        let removed = self.by_age[0].remove(message);
-        if removed {
-            self.indexed -= 1;
-            self.by_age[1].remove(message);
-            self.by_tag[0].remove(message);
-            self.by_tag[1].remove(message);
+    fn view(&mut self, shape: (u64, bool)) -> Option<usize> {
+        let known = self.views.iter().position(|view| view.shape == shape);
+        if known.is_some() || self.views.len() == VIEWS {
+            return known;
+        }
+        let mut view = View::new(shape, self.seed);
+        let (ordered, returned) = self.views[0].runs(Pattern::ALL.key(), &self.messages);
+        ordered.chain(returned).for_each(|message| view.insert(message, &self.messages));
+        self.views.push(view);
+        Some(self.views.len() - 1)
+    }
+
+    fn unindex(&mut self, index: u32) -> bool {
+        let Some(message) = self.messages.get(index as usize) else { return false };
+        let removed = self.views.iter_mut().all(|view| view.remove(index, message));
+        self.indexed -= u32::from(removed);
+        // The masks in use may have changed since these were made.
+        if self.indexed == 0 && self.views.len() == VIEWS {
+            self.views.truncate(1);
         }
         removed
     }

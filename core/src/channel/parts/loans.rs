@@ -1,5 +1,7 @@
 //! A user's buffer while the peer may use it: an offered message, or a grant.
 
+use alloc::vec::Vec;
+
 use smallvec::SmallVec;
 
 use crate::channel::{Fate, Key};
@@ -15,6 +17,16 @@ pub enum Stage {
     Recalled,
     /// It goes back to the user once no part is registered.
     Over(Fate),
+}
+
+/// Who has the buffer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Custody {
+    Lent,
+    /// Its keys are being revoked without the peer's word.
+    Reclaiming,
+    /// The user has it back. The id stays open until the peer closes it.
+    Returned,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -33,6 +45,9 @@ pub struct Loan<T> {
     pub stage: Stage,
     /// The first failure to expose a part, or any failure to take one back.
     pub error: Option<WorkError>,
+    /// The bytes of an abandoned offer, for a peer that still pulls it.
+    pub copy: Option<Vec<u8>>,
+    custody: Custody,
     /// The parts that are exposed and not being revoked, in order.
     parts: SmallVec<[Part; 1]>,
     /// Exposures that have neither succeeded nor failed.
@@ -43,8 +58,18 @@ pub struct Loan<T> {
 
 impl<T> Loan<T> {
     pub fn new(key: Key, length: u32, terms: T) -> Self {
-        let (parts, pending) = (SmallVec::new(), SmallVec::new());
-        Self { key, length, terms, stage: Stage::Private, error: None, parts, pending, held: 0 }
+        Self {
+            key,
+            length,
+            terms,
+            stage: Stage::Private,
+            error: None,
+            copy: None,
+            custody: Custody::Lent,
+            parts: SmallVec::new(),
+            pending: SmallVec::new(),
+            held: 0,
+        }
     }
 
     pub fn exposing(&mut self, offset: u32) {
@@ -78,14 +103,39 @@ impl<T> Loan<T> {
         ranges.filter(move |_| whole)
     }
 
-    /// An exposure that has served its purpose.
-    pub fn next_to_revoke(&mut self) -> Option<ExposureId> {
-        matches!(self.stage, Stage::Over(_)).then(|| self.parts.pop())?.map(|part| part.exposure)
+    /// Takes the buffer back from a peer that has not answered.
+    pub const fn abandon(&mut self) {
+        self.custody = Custody::Reclaiming;
     }
 
-    /// Its fate, once the buffer can go back.
-    pub fn outcome(&self) -> Option<Fate> {
-        if let (Stage::Over(fate), 0) = (self.stage, self.held) { Some(fate) } else { None }
+    /// Whether the buffer is there to be read.
+    pub fn is_lent(&self) -> bool {
+        self.custody == Custody::Lent
+    }
+
+    /// The fate that the user is to be told, once there is one.
+    fn fate(&self) -> Option<Fate> {
+        match (self.stage, self.custody) {
+            (_, Custody::Returned) => None,
+            (Stage::Over(fate), _) => Some(fate),
+            (_, Custody::Reclaiming) => Some(Fate::Unknown),
+            (_, Custody::Lent) => None,
+        }
+    }
+
+    /// An exposure that has served its purpose.
+    pub fn next_to_revoke(&mut self) -> Option<ExposureId> {
+        self.fate().and_then(|_| self.parts.pop()).map(|part| part.exposure)
+    }
+
+    /// Its fate, at the one moment when the buffer can go back.
+    pub fn take_outcome(&mut self) -> Option<Fate> {
+        self.fate().filter(|_| self.held == 0).inspect(|_| self.custody = Custody::Returned)
+    }
+
+    /// Whether both the user and the peer are done with it.
+    pub const fn is_closed(&self) -> bool {
+        matches!((self.stage, self.custody), (Stage::Over(_), Custody::Returned))
     }
 
     pub fn is_with_peer(&self) -> bool {

@@ -22,6 +22,31 @@ pub struct Body {
     pub urgent: bool,
     /// Whether it holds a chunk of a pulled message.
     pub chunk: bool,
+    /// Whether it holds a part of the stream, and whether it holds the goodbye.
+    pub stream: bool,
+    pub goodbye: bool,
+}
+
+/// The most that some packets hold, of the things whose delivery somebody can wait for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+pub enum Cargo {
+    #[default]
+    Nothing,
+    Goodbye,
+    Messages,
+    Stream,
+}
+
+impl Body {
+    #[inline]
+    pub fn cargo(&self) -> Cargo {
+        match self.numbered {
+            _ if self.stream => Cargo::Stream,
+            0 => Cargo::Nothing,
+            1 if self.goodbye => Cargo::Goodbye,
+            _ => Cargo::Messages,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -75,12 +100,15 @@ impl Outgoing {
     ) {
         let whole = length as usize;
         if Frame::SHORT + whole <= self.left {
-            self.append(Frame::Message { tag, length, size: length as u16 }, from, 0, memory);
+            self.head(Frame::Message { tag, length, size: length as u16 });
+            memory.gather(from, 0..whole, &mut self.open.bytes);
         } else {
             self.start(spares);
             let size = whole.min(self.left - Frame::SHORT);
-            self.append(Frame::Message { tag, length, size: size as u16 }, from, 0, memory);
-            self.spread(|size| Frame::More { size }, from, size..whole, memory, spares);
+            self.head(Frame::Message { tag, length, size: size as u16 });
+            memory.gather(from, 0..size, &mut self.open.bytes);
+            let gather = |range, into: &mut _| memory.gather(from, range, into);
+            self.spread(|size| Frame::More { size }, size..whole, gather, spares);
         }
         self.open.numbered += 1;
     }
@@ -106,9 +134,8 @@ impl Outgoing {
     pub fn spread(
         &mut self,
         frame: impl Fn(u16) -> Frame,
-        from: Option<Key>,
         mut range: Range<usize>,
-        memory: &mut impl Memory,
+        mut gather: impl FnMut(Range<usize>, &mut Vec<u8>),
         spares: &mut Spares,
     ) {
         while !range.is_empty() {
@@ -116,7 +143,8 @@ impl Outgoing {
                 self.start(spares);
             }
             let size = range.len().min(self.left - Frame::SHORT);
-            self.append(frame(size as u16), from, range.start, memory);
+            self.head(frame(size as u16));
+            gather(range.start..range.start + size, &mut self.open.bytes);
             range.start += size;
         }
     }
@@ -129,17 +157,13 @@ impl Outgoing {
         self.head(frame);
     }
 
-    #[inline]
-    fn append(&mut self, frame: Frame, from: Option<Key>, at: usize, memory: &mut impl Memory) {
-        self.head(frame);
-        memory.gather(from, at..at + frame.size(), &mut self.open.bytes);
-    }
-
     #[inline(always)]
     fn head(&mut self, frame: Frame) {
         let mut head = [0; Frame::SHORT];
         frame.encode(&mut head);
         self.left -= Frame::SHORT + frame.size();
+        self.open.stream |= matches!(frame, Frame::Stream { .. } | Frame::StreamEnd);
+        self.open.goodbye |= frame == Frame::Goodbye;
         self.open.bytes.extend_from_slice(&head);
     }
 
@@ -183,6 +207,14 @@ impl Outgoing {
             Some(Entry::Offer(_)) => None,
             None => Some(self.open.bytes.len()).filter(|&length| length > 0),
         }
+    }
+
+    pub fn cargo(&self) -> Cargo {
+        let sealed = self.sealed.iter().map(|entry| match entry {
+            Entry::Body(body) => body.cargo(),
+            Entry::Offer(_) => Cargo::Nothing,
+        });
+        sealed.fold(self.open.cargo(), Cargo::max)
     }
 
     /// Whether a packet would have something to carry.

@@ -65,6 +65,10 @@ impl<T> Table<T> {
         self.entries.get_mut(index as usize)?.as_mut()
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.entries.iter().flatten()
+    }
+
     /// Every number that may be in use.
     pub fn indices(&self) -> core::ops::Range<u32> {
         0..self.entries.len() as u32

@@ -28,8 +28,12 @@ pub struct Transfer {
     /// What is left of each side, last first.
     local: SmallVec<[Segment; 1]>,
     remote: SmallVec<[RemoteMemory; 1]>,
+    /// How far it had got when it was made, and how far it has been posted.
+    start: u32,
     posted: u32,
     outstanding: u8,
+    /// Whether a piece has failed.
+    holed: bool,
 }
 
 impl Transfer {
@@ -49,9 +53,24 @@ impl Transfer {
             opcode,
             local: local.iter().rev().filter(|segment| segment.length > 0).copied().collect(),
             remote: remote.iter().rev().filter(|range| !range.is_empty()).copied().collect(),
+            start: 0,
             posted: 0,
             outstanding: 0,
+            holed: false,
         }
+    }
+
+    /// The same without its first `start` bytes.
+    pub fn starting_at(mut self, start: u32) -> Self {
+        while let Some(piece) = self.next(start - self.posted).filter(|_| self.posted < start) {
+            self.advance(piece.local.length);
+        }
+        Self { start: self.posted, ..self }
+    }
+
+    /// How far it came, once it is over, if it moved something and left no hole.
+    pub fn reached(&self) -> Option<u32> {
+        (self.posted > self.start && !self.holed).then_some(self.posted)
     }
 
     pub fn has_more(&self) -> bool {
@@ -89,7 +108,6 @@ impl Transfer {
 
     fn advance(&mut self, length: u32) {
         self.posted = self.posted.saturating_add(length);
-        self.outstanding += 1;
         if let Some(mut local) = self.local.pop().filter(|local| local.length > length) {
             local.address = local.address.wrapping_add(length.into());
             local.length -= length;
@@ -129,6 +147,27 @@ impl Transfers {
         self.outstanding == 0
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    /// Takes a piece's slot for other work, if one is free.
+    pub const fn borrow_slot(&mut self) -> bool {
+        let free = self.outstanding < Self::DEPTH;
+        self.outstanding += free as u8;
+        free
+    }
+
+    pub const fn return_slot(&mut self) {
+        self.outstanding -= 1;
+    }
+
+    /// Takes out the transfer of `key` if nothing has happened to it yet, and says whether it did.
+    pub fn remove_unstarted(&mut self, key: Key) -> bool {
+        let fresh = |it: &Transfer| it.key == key && it.posted == it.start && it.error.is_none();
+        self.queue.iter().position(fresh).and_then(|at| self.queue.remove(at)).is_some()
+    }
+
     pub fn push(&mut self, transfer: Transfer) {
         self.queue.push_back(transfer);
     }
@@ -147,6 +186,7 @@ impl Transfers {
                 match post(&piece) {
                     Ok(()) => {
                         transfer.advance(piece.local.length);
+                        transfer.outstanding += 1;
                         self.outstanding += 1;
                     }
                     Err(error) => transfer.stop(error),
@@ -161,6 +201,7 @@ impl Transfers {
         };
         transfer.outstanding -= 1;
         if let Err(error) = result {
+            transfer.holed = true;
             transfer.stop(error);
         }
         self.outstanding -= 1;

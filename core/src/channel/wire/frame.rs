@@ -47,6 +47,12 @@ pub enum Frame {
     Goodbye,
     /// The sender has the receiver's goodbye, and its own has been acknowledged.
     Finish,
+    /// Answer with `Synced`, since all of the stream before this has arrived.
+    Sync,
+    /// The answer to that.
+    Synced,
+    /// The sender's backlog is at its `limit`, and the channel cannot go on.
+    Overrun { limit: u32 },
 }
 
 impl Frame {
@@ -103,6 +109,9 @@ impl Frame {
             Self::Reclaim { count } => (14, 0, count, 0, 0),
             Self::Goodbye => (15, 0, 0, 0, 0),
             Self::Finish => (16, 0, 0, 0, 0),
+            Self::Sync => (17, 0, 0, 0, 0),
+            Self::Synced => (18, 0, 0, 0, 0),
+            Self::Overrun { limit } => (19, 0, 0, limit, 0),
         };
         let head = &mut bytes[..Self::SHORT];
         head[..2].copy_from_slice(&[kind, option]);
@@ -147,7 +156,10 @@ impl Frame {
             (14, 0) => Self::Reclaim { count: small },
             (15, 0) => Self::Goodbye,
             (16, 0) => Self::Finish,
-            (1..=16, _) => return Err(Violation::Flags),
+            (17, 0) => Self::Sync,
+            (18, 0) => Self::Synced,
+            (19, 0) => Self::Overrun { limit: medium },
+            (1..=19, _) => return Err(Violation::Flags),
             (kind, _) => return Err(Violation::Kind(kind)),
         })
     }

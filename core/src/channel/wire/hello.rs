@@ -14,6 +14,8 @@ pub(crate) const FIXED: usize = 32;
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Hello {
+    /// The features that it offers.
+    pub features: u16,
     /// Receives that it has posted: the other side's first credit.
     pub credits: u16,
     /// The length of each of them.
@@ -29,6 +31,8 @@ pub struct Hello {
 }
 
 impl Hello {
+    /// The feature that adds the frames `Sync`, `Synced` and `Overrun`.
+    pub const NOTICES: u16 = 1;
     /// How many bytes of the user's a hello can carry.
     pub const DATA_LIMIT: usize = 16;
     /// The shortest receive that a side may post.
@@ -44,8 +48,9 @@ impl Hello {
         let mut bytes = Vec::with_capacity(FIXED + data.len());
         bytes.extend(MAGIC);
         bytes.extend([VERSION, VERSION, FIXED as u8, data.len() as u8]);
-        // Version 1 neither offers nor requires a feature.
-        bytes.extend([0; 4]);
+        bytes.extend(self.features.to_le_bytes());
+        // No feature is required.
+        bytes.extend([0; 2]);
         bytes.extend(self.credits.to_le_bytes());
         bytes.extend([0; 2]);
         for limit in [self.packet, self.message_limit, self.message_budget, self.stream_budget] {
@@ -66,11 +71,12 @@ impl Hello {
         if fixed < FIXED || data > Self::DATA_LIMIT || bytes.len() < fixed + data {
             return Err(Violation::Length);
         }
-        let required = u16::from_le_bytes(field(bytes, 10));
+        let required = u16::from_le_bytes(field(bytes, 10)) & !Self::NOTICES;
         if required != 0 {
             return Err(Violation::Features(required));
         }
         let hello = Self {
+            features: u16::from_le_bytes(field(bytes, 8)),
             credits: u16::from_le_bytes(field(bytes, 12)),
             packet: u32::from_le_bytes(field(bytes, 16)),
             message_limit: u32::from_le_bytes(field(bytes, 20)),

@@ -19,6 +19,7 @@ const HELLO: &str =
 
 fn hello() -> Hello {
     Hello {
+        features: 0,
         credits: 4,
         packet: 4096,
         message_limit: 1 << 30,
@@ -69,7 +70,7 @@ fn a_later_release_that_still_speaks_version_one_can_connect() {
     let mut later = hex(HELLO);
     later.splice(32..32, [0xee; 8]);
     later[4..10].copy_from_slice(&[3, 1, 40, 2, 0xff, 0xff]);
-    assert_eq!(Hello::decode(&later), Ok(hello()));
+    assert_eq!(Hello::decode(&later), Ok(Hello { features: 0xffff, ..hello() }));
 }
 
 #[test]
@@ -125,6 +126,9 @@ fn every_frame_has_its_golden_bytes() {
         (Frame::Reclaim { count: 60 }, "0e 00 3c00 00000000 0000000000000000"),
         (Frame::Goodbye, "0f 00 0000 00000000 0000000000000000"),
         (Frame::Finish, "10 00 0000 00000000 0000000000000000"),
+        (Frame::Sync, "11 00 0000 00000000 0000000000000000"),
+        (Frame::Synced, "12 00 0000 00000000 0000000000000000"),
+        (Frame::Overrun { limit: 1 << 20 }, "13 00 0000 00001000 0000000000000000"),
     ];
     for (frame, text) in golden {
         let mut bytes = alloc::vec![0xff; frame.length()];
@@ -148,7 +152,7 @@ fn a_packet_yields_its_frames_and_stops_at_a_false_length() {
 fn unknown_kinds_options_and_wrapping_ranges_are_refused() {
     let decode = |text| Frame::decode(&hex(text));
     assert_eq!(decode("00 00 0000 00000000 0000000000000000"), Err(Violation::Kind(0)));
-    assert_eq!(decode("11 00 0000 00000000 0000000000000000"), Err(Violation::Kind(17)));
+    assert_eq!(decode("14 00 0000 00000000 0000000000000000"), Err(Violation::Kind(20)));
     assert_eq!(decode("01 01 0000 00000000 0000000000000000"), Err(Violation::Flags));
     let wrapping = "05 00 0000 00000000 ffffffffffffffff 0100000000000000";
     assert_eq!(decode(wrapping), Err(Violation::Length));

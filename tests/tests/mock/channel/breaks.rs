@@ -30,23 +30,33 @@ fn break_and_return(
 }
 
 #[test]
-fn a_silent_peer_is_given_up_within_the_keepalive_time_with_credit_or_without() {
-    everywhere(|rig| {
-        for use_up_credit in [false, true] {
-            let [a, _] = rig.open(ChannelConfig::smallest().keepalive(Some(KEEPALIVE)));
-            rig.run_for(KEEPALIVE * 5 + MOMENT);
-            assert_eq!(rig[A].state(a), Ok(State::Ready), "a peer that answers is kept");
-            // Its device still acknowledges everything.
-            rig[B].polled = false;
-            let silenced = rig[A].now();
-            while use_up_credit && rig[A].send_copy(a, 0, &[0; 90]).is_ok() {}
-            let ended =
-                rig.take(A, |it| it.connection() == Some(a) && matches!(it, Event::Ended { .. }));
-            assert!(matches!(ended, Event::Ended { cause: Cause::Silent, .. }));
-            assert!(rig[A].now().since(silenced) <= KEEPALIVE);
-            rig[B].polled = true;
-        }
-    });
+fn a_peer_that_is_not_polled_is_kept_until_its_host_dies_with_credit_or_without() {
+    for (&profile, use_up_credit) in
+        verbatim_mock::Profile::ALL.iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        let mut rig = Rig::mock(0, profile);
+        let [a, _] = rig.open(ChannelConfig::smallest().keepalive(Some(KEEPALIVE)));
+        rig.run_for(MOMENT);
+        rig[B].polled = false;
+        while use_up_credit && rig[A].send_copy(a, 0, &[0; 90]).is_ok() {}
+        rig.run_for(KEEPALIVE * 20);
+        assert_eq!(rig[A].state(a), Ok(State::Ready), "its device still answers");
+        rig.network().strike(Fault::Crash(rig.host(B).id()));
+        rig.run_for(KEEPALIVE);
+        assert_eq!(rig.ended(A, a), Cause::Silent);
+    }
+}
+
+#[test]
+fn on_iwarp_without_reads_only_the_peer_s_program_can_answer() {
+    let mut rig = Rig::mock(0, verbatim_mock::Profile::Iwarp);
+    let config = config(ChannelConfig::new().keepalive(Some(KEEPALIVE))).read_depths(0, 0);
+    let [a, _] = rig.open_with([config.clone(), config]);
+    rig.run_for(KEEPALIVE * 5);
+    assert_eq!(rig[A].state(a), Ok(State::Ready));
+    rig[B].polled = false;
+    rig.run_for(KEEPALIVE);
+    assert_eq!(rig.ended(A, a), Cause::Silent);
 }
 
 #[test]
@@ -184,7 +194,7 @@ fn a_full_window_sent_straight_after_a_reconnect_finds_its_receives() {
 #[test]
 fn unread_messages_outlast_a_reconnect_but_cannot_pile_up() {
     everywhere(|rig| {
-        let channel = ChannelConfig::smallest();
+        let channel = ChannelConfig::smallest().backlog_limit(1024);
         let [a, b] = rig.open_with([reconnecting(channel), config(channel)]);
         let leave_unread = |rig: &mut Rig<Mock>, b, tag| {
             rig[B].send_copy(b, tag, &pattern(tag, 900)).unwrap();

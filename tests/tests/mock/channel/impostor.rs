@@ -8,6 +8,7 @@ use verbatim_tests::channel::{A, B, Rig, config};
 
 pub fn hello() -> Hello {
     Hello {
+        features: 0,
         credits: 16,
         packet: 4096,
         message_limit: 1 << 20,

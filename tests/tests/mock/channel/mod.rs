@@ -3,6 +3,7 @@
 mod breaks;
 mod cancelling;
 mod devices;
+mod fairness;
 mod flow;
 mod impostor;
 mod lifecycle;

@@ -128,6 +128,7 @@ fn reads_past_the_lesser_depth_wait_and_a_depth_of_zero_refuses_them() -> Checke
     let (client, server) = scene.link_with(depths(16), depths(4), 0)?;
     let region = scene.domain(server)?.expose(8, Access::RemoteRead)?;
     let pool = scene.domain(client)?.pool(8, 32)?;
+    scene[client].share_domain(pool.domain().clone())?;
     scene.hold(&[Kind::Acknowledge]);
     while let Ok(sink) = pool.allocate() {
         scene[client].read(client.connection, sink, region.remote(), 0)?;

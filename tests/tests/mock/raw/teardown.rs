@@ -123,6 +123,7 @@ fn the_pool_returns_to_full_whether_all_some_or_none_of_the_sends_are_flushed() 
     let mut scene = Scene::new(Profile::Roce)?;
     let (first, _) = scene.link(0)?;
     let pool = scene.domain(first)?.pool(256, 8)?;
+    scene[first].share_domain(pool.domain().clone())?;
     for flushed in [8, 3, 0].into_iter().cycle().take(30) {
         let (client, server) = scene.link(0)?;
         scene.hold(&[Kind::Transmit, Kind::FlushSend]);

@@ -1,0 +1,163 @@
+//! The registrations that the engine asks for, and what is kept with each.
+//!
+//! On a device whose transfers can outlive their key, no key ever opens the user's own memory. The
+//! peer gets a *twin*: a copy on pages of its own, which are unmapped afterwards and never used again.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::ptr::NonNull;
+
+use verbatim_core::action::{Done, Memory, Outcome};
+use verbatim_core::channel::Place;
+use verbatim_core::failure::{Call, Errno, Failure};
+use verbatim_core::id::{DomainId, Owner, RegionId, Ticket};
+
+use super::Endpoint;
+use crate::backend::Backend;
+use crate::memory::{Pin, Span};
+use crate::{Access, Allocation, Domain};
+
+#[derive(Debug)]
+struct Lease {
+    domain: Domain,
+    pin: Pin,
+    /// Its connection's slot, if it counts toward that one's share.
+    share: Option<usize>,
+    /// The memory, if that is the endpoint's own: scratch for the engine, or a twin.
+    own: Option<Allocation>,
+    /// The memory that gets the twin's bytes in the end.
+    original: Option<NonNull<[u8]>>,
+}
+
+// SAFETY: the original belongs to a loan, which moves with the endpoint that has this lease.
+unsafe impl Send for Lease {}
+// SAFETY: nothing reaches the original through `&self`.
+unsafe impl Sync for Lease {}
+
+/// Leases end only on the backend's word. What is here on drop is leaked.
+#[derive(Debug, Default)]
+pub(crate) struct Leases {
+    /// While a call on it is under way, and while it is registered.
+    in_call: BTreeMap<Ticket, Lease>,
+    live: BTreeMap<RegionId, Lease>,
+    /// Where each twin is, by the address of its original.
+    twins: BTreeMap<usize, usize>,
+    /// What each slot has pinned that it could do without.
+    shares: Vec<u64>,
+}
+
+impl Leases {
+    /// The bytes that a peer sees as `memory`.
+    pub(crate) fn as_exposed(&self, memory: NonNull<[u8]>) -> NonNull<[u8]> {
+        let twin = self.twins.get(&memory.addr().get());
+        let twin = twin.and_then(|&at| NonNull::new(std::ptr::with_exposed_provenance_mut(at)));
+        twin.map_or(memory, |twin| NonNull::slice_from_raw_parts(twin, memory.len()))
+    }
+
+    fn begin(&mut self, ticket: Ticket, lease: Lease) {
+        if let Some(slot) = lease.share {
+            self.shares.resize(self.shares.len().max(slot + 1), 0);
+            self.shares[slot] += lease.pin.bytes();
+        }
+        if let Some((original, twin)) = lease.original.zip(lease.own.as_ref()) {
+            self.twins.insert(original.addr().get(), twin.memory().expose_provenance().get());
+        }
+        self.in_call.insert(ticket, lease);
+    }
+
+    pub(super) fn deregistering(&mut self, ticket: Ticket, region: RegionId) {
+        self.in_call.extend(self.live.remove(&region).map(|lease| (ticket, lease)));
+    }
+
+    /// Takes the result of a call, before the engine hears of it and gives the loan back.
+    pub(super) fn settle(&mut self, ticket: Ticket, outcome: &Outcome) {
+        let Some(lease) = self.in_call.remove(&ticket) else { return };
+        if let Ok(Done::Region(registration)) = outcome {
+            // A played trace can name a region twice, and the first is still registered.
+            return mem::forget(self.live.insert(registration.region, lease));
+        }
+        if let Some(slot) = lease.share {
+            self.shares[slot] -= lease.pin.bytes();
+        }
+        if let Some((original, twin)) = lease.original.zip(lease.own.as_ref()) {
+            self.twins.remove(&original.addr().get());
+            // SAFETY: the loan has the original to itself, and no device was given it.
+            unsafe { copy(twin.memory(), original) };
+        }
+        let stuck = |it: &Failure| it.call != Call::RegMr && !lease.domain.is_gone_despite(*it);
+        if outcome.as_ref().is_err_and(stuck) {
+            mem::forget(lease);
+        }
+    }
+}
+
+impl Drop for Leases {
+    fn drop(&mut self) {
+        let all = mem::take(&mut self.live).into_values();
+        all.chain(mem::take(&mut self.in_call).into_values()).for_each(mem::forget);
+    }
+}
+
+/// # Safety
+///
+/// Both must be valid, apart and of one length, and nothing may refer to `to`.
+const unsafe fn copy(from: NonNull<[u8]>, to: NonNull<[u8]>) {
+    // SAFETY: the caller's promise.
+    unsafe { from.cast::<u8>().copy_to_nonoverlapping(to.cast(), to.len()) }
+}
+
+impl<B: Backend> Endpoint<B> {
+    pub(super) fn start_registration(
+        &mut self,
+        ticket: Ticket,
+        id: DomainId,
+        memory: Memory,
+        length: usize,
+        access: Access,
+    ) -> Result<(), Failure> {
+        let invalid = Failure::new(Call::RegMr, Errno::EINVAL);
+        let Owner::Attempt(attempt) = ticket.owner else { return Err(invalid) };
+        let slot = attempt.slot();
+        let domain = self.sides.get(slot).and_then(|side| side.domain.clone()).ok_or(invalid)?;
+        let key = if let Memory::Operation(key) = memory { Some(key) } else { None };
+        let place = key.and_then(Place::of);
+
+        // A channel that is refused goes on through the packet buffers that it has.
+        let share = place.is_some_and(|place| self.channels.can_do_without(place)).then_some(slot);
+        if let Some(limit) = share.and_then(|_| self.host.pin_limit(domain.device())) {
+            let held = self.leases.shares.get(slot).copied().unwrap_or(0);
+            if !domain.pins().allows(limit, held, length as u64) {
+                return Err(Failure::new(Call::RegMr, Errno::ENOMEM));
+            }
+        }
+
+        let lent = match (place, key) {
+            (Some(place), _) => Some(self.channels.memory(place, length)?),
+            (None, Some(key)) => {
+                let loan = self.custody.loans.get(key as usize);
+                Some(loan.and_then(|loan| loan.buffers.front(length)).ok_or(invalid)?)
+            }
+            (None, None) => None,
+        };
+        let lingers =
+            || access != Access::Local && self.host.transfers_outlive_keys(domain.device());
+        let (own, original) = match lent {
+            None => (Some(Allocation::local(length)?), None),
+            Some(Span { memory, opaque: false, exclusive }) if lingers() => {
+                let twin = Allocation::mapped(length)?;
+                // SAFETY: the loan keeps the original, and the twin is new.
+                unsafe { copy(memory, twin.memory()) };
+                (Some(twin), exclusive.then_some(memory))
+            }
+            Some(_) => (None, None),
+        };
+        let bytes = own.as_ref().map(Allocation::memory).or(lent.map(|span| span.memory));
+        let bytes = bytes.ok_or(invalid)?;
+        let pin = domain.pins().charge(bytes);
+        self.leases.begin(ticket, Lease { domain, pin, share, own, original });
+        // SAFETY: the lease keeps the domain, and it or a loan the memory, until this registration
+        // has failed or gone.
+        unsafe { self.backend.register(ticket, id, bytes, access) };
+        Ok(())
+    }
+}
