@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use verbatim_rdma::conformance::rig::{Checked, Rig};
-use verbatim_rdma::{Cause, Config, Event, Opcode, State, Status, WorkError};
+use verbatim_rdma::{Cause, Config, Event, Opcode, State};
 use verbatim_verbs::Verbs;
 
 use super::{CLIENT, MS, SERVER, is_iwarp, lab, link, listening, shell};
@@ -116,28 +116,4 @@ fn an_address_that_is_removed_ends_only_its_connections_and_works_again_at_anoth
     rig.exchange(client, server)?;
     rig.shut_down()?;
     shell(&format!("for n in 1 2; do ip addr del 198.51.100.$n/32 dev {device}; done")).map(drop)
-}
-
-#[test]
-#[ignore = "needs the lab"]
-fn an_address_that_is_removed_under_traffic_is_the_cause_even_if_a_send_fails_first() -> Checked {
-    let (mut rig, address) = listening(Verbs::open()?)?;
-    let config = Config::new().source("198.51.100.3:0".parse()?).ack_timeout(10);
-    // An iWARP connection is TCP's, which waits for the address to come back.
-    for _ in 0..if is_iwarp() { 0 } else { 3 } {
-        shell(
-            "ip addr add 198.51.100.3/32 dev $VERBATIM_LAB_LINK
-             lab-wait 20 sh -c 'cat /sys/class/infiniband/*/ports/1/gids/? | grep -q c633:6403'",
-        )?;
-        let (client, _) =
-            rig.link((CLIENT, config.clone()), (SERVER, Config::new()), address.into(), 1)?;
-        shell("ip addr del 198.51.100.3/32 dev $VERBATIM_LAB_LINK")?;
-        // Posted before the endpoint has read any event.
-        rig.send(client, b"from nowhere", 0)?;
-        rig[client].flush();
-        assert_eq!(rig.ended(client)?, Cause::AddressLost);
-        let result = rig.done(client, Opcode::Send)?.result;
-        assert_eq!(result, Err(WorkError::Failed(Status::ADDRESS_LOST)));
-    }
-    rig.shut_down()
 }

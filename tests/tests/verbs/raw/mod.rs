@@ -5,6 +5,7 @@ mod daemon;
 mod dead_peers;
 pub mod host;
 mod link;
+mod lost_address;
 mod process;
 mod two_guests;
 
