@@ -60,8 +60,10 @@ for node in uverbs0 rdma_cm; do
     both_say "may not read and write /dev/infiniband/$node" 'chmod a\+rw' lab-user
     chmod a+rw "/dev/infiniband/$node"
 done
-works rxe0 lab-user verbatim ping "$here:7471" --size 100000
-VERBATIM_LAB_MEMLOCK=64 both_say 'lock' 'ulimit -l' lab-user
+contains "$work/out" 'warning +only 8192 KiB can be locked'
+large=(lab-user verbatim ping "$here:7471" --size 300000)
+VERBATIM_LAB_MEMLOCK=256 fails 'the limit is 256 KiB' 'ulimit -l' "${large[@]}"
+works rxe0 "${large[@]}"
 fails 'EACCES' 'above 1023' lab-user verbatim serve "$here:80"
 
 echo '--- a control group'

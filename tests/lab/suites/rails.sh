@@ -11,7 +11,7 @@ client() {
     lab-barrier "$1-done"
 }
 
-passes() { verbatim ping "$@" --count 1 | grep 'every byte right'; }
+passes() { verbatim ping "$@" --count 1 --timeout 60 | grep 'every byte right'; }
 
 lab-rail
 "$VERBATIM_BIN/tests/verbs" --include-ignored --test-threads 1 --nocapture raw::two_guests:: |
@@ -25,7 +25,7 @@ fi
 
 tc qdisc add dev "$VERBATIM_LAB_LINK" root tbf rate 1gbit burst 1700 limit 1m
 small='carries packets of 1024 bytes, but drops those of 2048'
-client ping fails "$small" 'mtu 1500' verbatim ping "$far:7471" --size 3000 --timeout 5
+client ping fails "$small" 'mtu 1500' verbatim ping "$far:7471" --size 3000
 client doctor fails "$small" 'mtu 1500' verbatim doctor "$far:7471"
 ip link set rail1 mtu 1500
 client mended passes "$far:7471" --size 3000

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use verbatim_rdma::conformance::rig::{Checked, End, Rig};
 use verbatim_rdma::path::PathPolicy;
@@ -10,7 +11,9 @@ use verbatim_verbs::Verbs;
 
 use super::{MS, lab, shell};
 
-const SMALL: Config = Config::new().send_depth(2).receive_depth(2);
+/// One guest can be far behind the other.
+const PATIENCE: Duration = Duration::from_secs(120);
+const SMALL: Config = Config::new().send_depth(2).receive_depth(2).timeout(PATIENCE);
 
 fn serves() -> bool {
     lab("ROLE") == "a"
@@ -18,8 +21,10 @@ fn serves() -> bool {
 
 fn listening(setup: Setup, port: u16) -> Checked<Rig<Verbs>> {
     let mut rig = Rig::real_time([Verbs::open()?])?;
+    rig.patience = PATIENCE;
     if serves() {
-        rig.listen(0, (Ipv4Addr::UNSPECIFIED, port).into(), ListenConfig::new().setup(setup))?;
+        let config = ListenConfig::new().setup(setup).timeout(PATIENCE);
+        rig.listen(0, (Ipv4Addr::UNSPECIFIED, port).into(), config)?;
     }
     shell(&format!("lab-barrier listening-{port}"))?;
     Ok(rig)
