@@ -285,6 +285,7 @@ unsafe impl Backend for Tcp {
 
     fn arm(&mut self) -> Option<Instant> {
         self.armed = true;
+        self.context.sockets.watch_all();
         self.context.sockets.due()
     }
 }

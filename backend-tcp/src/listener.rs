@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use verbatim_rdma::backend::id::ListenerId;
 use verbatim_rdma::backend::notice::{Arrival, Greeting, Notice};
+use verbatim_rdma::backend::time::Instant;
 
 use crate::context::Context;
 use crate::host::{READS, attachment};
@@ -16,16 +17,16 @@ use crate::socket::Socket;
 use crate::sockets::{Key, Owner, Turn};
 
 const ACCEPTS_PER_TURN: usize = 16;
-/// Past this many, the oldest makes room. So those that stall cannot keep out one that does not.
-const MOST_CALLERS: usize = 1024;
-/// How long it rests when it cannot accept, as when the process is out of descriptors.
-const REST: Duration = Duration::from_millis(100);
+/// When the backlog is full, a caller that has had this long makes room for the next. So those that
+/// stall cannot keep others out, and a burst of those that do not loses none.
+const GRACE: Duration = Duration::from_millis(500);
+/// How long it rests when its backlog is full, or the process is out of descriptors.
+const REST: Duration = Duration::from_millis(20);
 
 /// A peer that has not finished its request.
 #[derive(Debug)]
 struct Caller {
-    /// Counts up from the listener's first.
-    number: u64,
+    since: Instant,
     peer: SocketAddr,
     reader: Reader,
 }
@@ -37,12 +38,13 @@ pub(crate) struct Listener {
     bound: Option<Socket>,
     key: Option<Key>,
     callers: BTreeMap<Key, Caller>,
-    calls: u64,
+    /// The most callers.
+    backlog: usize,
 }
 
 impl Listener {
     pub(crate) const fn new(id: ListenerId) -> Self {
-        Self { id, bound: None, key: None, callers: BTreeMap::new(), calls: 0 }
+        Self { id, bound: None, key: None, callers: BTreeMap::new(), backlog: 0 }
     }
 
     pub(crate) fn bind(&mut self, address: SocketAddr) -> io::Result<SocketAddr> {
@@ -52,6 +54,7 @@ impl Listener {
     pub(crate) fn listen(&mut self, backlog: u32, context: &mut Context) -> io::Result<()> {
         let socket = self.bound.take().ok_or(io::ErrorKind::InvalidInput)?;
         socket.raw.listen(backlog.try_into().unwrap_or(i32::MAX))?;
+        self.backlog = backlog.max(1) as usize;
         self.key = Some(context.sockets.insert(socket, Owner::Listener(self.id))?);
         Ok(())
     }
@@ -64,7 +67,12 @@ impl Listener {
 
     pub(crate) fn accept(&mut self, key: Key, context: &mut Context) {
         for _ in 0..ACCEPTS_PER_TURN {
+            let full = self.callers.len() >= self.backlog;
+            if full && self.stalled(context).is_none() {
+                return context.sockets.set_due(key, Some(context.host.now() + REST));
+            }
             match self.accept_one(key, context) {
+                Ok(true) if self.callers.len() > self.backlog => _ = self.evict(context),
                 Ok(true) => {}
                 Ok(false) => return,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -81,26 +89,25 @@ impl Listener {
 
     fn accept_one(&mut self, key: Key, context: &mut Context) -> io::Result<bool> {
         let Some((socket, peer)) = context.sockets[key].accept()? else { return Ok(false) };
-        if self.callers.len() >= MOST_CALLERS {
-            self.evict(context);
-        }
-        let owner = Owner::Caller(self.id);
+        let (owner, since) = (Owner::Caller(self.id), context.host.now());
         let key = context.sockets.insert(socket, owner)?;
-        context.sockets.set_due(key, Some(context.host.now() + context.settings.handshake_timeout));
-        self.calls += 1;
-        let reader = Reader::new(Kind::Request);
-        self.callers.insert(key, Caller { number: self.calls, peer, reader });
+        context.sockets.set_due(key, Some(since + context.settings.handshake_timeout));
+        self.callers.insert(key, Caller { since, peer, reader: Reader::new(Kind::Request) });
         // The request has usually come already.
         self.hear(Turn { key, owner, expired: false }, context);
         Ok(true)
     }
 
-    /// Hangs up on the oldest caller, if there is one.
+    /// The oldest caller, if its grace is over.
+    fn stalled(&self, context: &Context) -> Option<Key> {
+        let (&key, oldest) = self.callers.iter().min_by_key(|(_, caller)| caller.since)?;
+        (oldest.since + GRACE <= context.host.now()).then_some(key)
+    }
+
+    /// Ends the time of a stalled caller, if there is one.
     fn evict(&mut self, context: &mut Context) -> bool {
-        let oldest = self.callers.iter().min_by_key(|(_, it)| it.number).map(|(&key, _)| key);
-        let Some(key) = oldest else { return false };
-        self.callers.remove(&key);
-        context.sockets.remove(key);
+        let Some(key) = self.stalled(context) else { return false };
+        self.hear(Turn { key, owner: Owner::Caller(self.id), expired: true }, context);
         true
     }
 

@@ -2,6 +2,10 @@
 //!
 //! They have a poller of their own inside the endpoint's. An endpoint that spins looks at its
 //! descriptors only now and then, which suits a device, whose completions appear in memory.
+//!
+//! While it spins, the connection with the latest traffic is simply read, which saves a call for
+//! each message. If that stays the same for long, it leaves the poller until the next sleep, and so
+//! the kernel has nobody to notify of each packet.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
@@ -21,6 +25,8 @@ use crate::socket::Socket;
 const EVENTS: usize = 256;
 /// While one socket is being guessed at, the poller is still asked at one look in this many.
 const LOOKS_PER_POLL: u32 = 16;
+/// After this many guesses at one socket, it leaves the poller.
+const GUESSES_TO_UNWATCH: u32 = 256;
 /// How long a closed connection's last bytes may take to reach the peer.
 const LINGER: Duration = Duration::from_secs(10);
 
@@ -67,8 +73,10 @@ pub(crate) struct Sockets {
     timers: BTreeSet<(Instant, Key)>,
     /// The poller has events, and will raise no other edge for them.
     signalled: bool,
-    /// The connection with the latest traffic. Just reading it saves a call for each message.
+    /// The connection with the latest traffic, and the guesses at it since a change or a sleep.
     guess: Option<Key>,
+    guesses: u32,
+    unwatched: Option<Key>,
     looks: u32,
 }
 
@@ -82,6 +90,8 @@ impl Sockets {
             timers: BTreeSet::new(),
             signalled: false,
             guess: None,
+            guesses: 0,
+            unwatched: None,
             looks: 0,
         })
     }
@@ -96,12 +106,8 @@ impl Sockets {
 
     /// Watches a socket, and gives it a first turn.
     pub(crate) fn insert(&mut self, socket: Socket, owner: Owner) -> io::Result<Key> {
-        let (key, both) = (Key(self.entries.vacant_key()), Interest::READABLE | Interest::WRITABLE);
-        self.poll.registry().register(
-            &mut SourceFd(&socket.raw.as_raw_fd()),
-            Token(key.0),
-            both,
-        )?;
+        let key = Key(self.entries.vacant_key());
+        self.watch(&socket, key)?;
         self.entries.insert(Entry { socket, owner, in_line: false, due: None, last_bytes: None });
         self.schedule(key);
         Ok(key)
@@ -110,10 +116,32 @@ impl Sockets {
     pub(crate) fn remove(&mut self, key: Key) -> Socket {
         self.set_due(key, None);
         self.guess.take_if(|guess| *guess == key);
-        let socket = self.entries.remove(key.0).socket;
-        // At worst its events give the key's next socket a turn for nothing.
-        let _ = self.poll.registry().deregister(&mut SourceFd(&socket.raw.as_raw_fd()));
-        socket
+        self.unwatched.take_if(|unwatched| *unwatched == key);
+        self.unwatch(key);
+        self.entries.remove(key.0).socket
+    }
+
+    fn watch(&self, socket: &Socket, key: Key) -> io::Result<()> {
+        let both = Interest::READABLE | Interest::WRITABLE;
+        self.poll.registry().register(&mut SourceFd(&socket.raw.as_raw_fd()), Token(key.0), both)
+    }
+
+    fn unwatch(&self, key: Key) {
+        // It fails only for a socket that is not watched.
+        let _ = self.poll.registry().deregister(&mut SourceFd(&self[key].raw.as_raw_fd()));
+    }
+
+    /// Makes sure that every socket will raise an edge.
+    pub(crate) fn watch_all(&mut self) {
+        self.guesses = 0;
+        let Some(key) = self.unwatched.take() else { return };
+        if let Err(error) = self.watch(&self[key], key) {
+            tracing::warn!(%error, "ending a connection that cannot be watched");
+            let socket = &mut self[key];
+            let _ = socket.raw.shutdown(Shutdown::Both);
+            (socket.readable, socket.hung_up) = (true, true);
+            self.schedule(key);
+        }
     }
 
     /// Gives a socket a turn, after those that wait for one.
@@ -131,8 +159,10 @@ impl Sockets {
     }
 
     /// Notes where the next bytes will probably come from.
-    pub(crate) const fn expect(&mut self, key: Key) {
-        self.guess = Some(key);
+    pub(crate) fn expect(&mut self, key: Key) {
+        if self.guess.replace(key) != Some(key) {
+            self.watch_all();
+        }
     }
 
     /// When there is work that no edge will announce.
@@ -147,12 +177,22 @@ impl Sockets {
     /// Finds the sockets that may have work, and says how many turns it takes to serve each once.
     pub(crate) fn look(&mut self) -> usize {
         self.looks = (self.looks + 1) % LOOKS_PER_POLL;
-        match self.guess {
-            Some(key) if self.looks != 0 && !self.signalled && self[key].writable => {
-                self[key].readable = true;
-                self.schedule(key);
+        // One that waits for room needs the poller.
+        let Some(key) = self.guess.filter(|&key| self[key].writable) else {
+            self.watch_all();
+            self.read_events();
+            return self.line.len();
+        };
+        if self.looks == 0 || self.signalled {
+            self.read_events();
+        } else {
+            self[key].readable = true;
+            self.schedule(key);
+            self.guesses = self.guesses.saturating_add(1);
+            if self.guesses == GUESSES_TO_UNWATCH {
+                self.unwatch(key);
+                self.unwatched = Some(key);
             }
-            _ => self.read_events(),
         }
         self.line.len()
     }

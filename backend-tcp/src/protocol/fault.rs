@@ -141,12 +141,15 @@ impl Break {
 
     /// The payload of the Terminate that tells the peer.
     pub(super) fn encode(&self) -> Vec<u8> {
-        let flags = match self.quoted.len() {
+        // Readers tell the length of a quoted header from the error type, and 2 means untagged.
+        let misleads = self.fault.0 >> 8 == 0x02 && self.quoted.len() == Head::TAGGED;
+        let quoted = if misleads { &[] } else { &self.quoted[..] };
+        let flags = match quoted.len() {
             0 => 0,
             1..=Head::UNTAGGED => QUOTES_HEADER,
             _ => QUOTES_HEADER | QUOTES_REQUEST,
         };
-        [&self.fault.0.to_be_bytes(), &flags.to_be_bytes(), &self.quoted[..]].concat()
+        [&self.fault.0.to_be_bytes(), &flags.to_be_bytes(), quoted].concat()
     }
 
     /// The sequence number of the read request that it quotes, if it quotes one.

@@ -3,7 +3,7 @@
 
 PACKAGES=(
     busybox-static cpio gcc ibverbs-providers ibverbs-utils iproute2 kmod libelf1 libibverbs-dev
-    librdmacm-dev make perftest procps rdmacm-utils xz-utils
+    librdmacm-dev make perftest procps rdmacm-utils tshark xz-utils
 )
 # rxe goes before rdma_ucm so that ib_uverbs loads before rdma_cm. The kernel takes a device from
 # them in the reverse order, and only rdma_cm tells programs.
