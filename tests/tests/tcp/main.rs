@@ -1,7 +1,8 @@
-//! The shared suites on the socket backend, over loopback. These need only Rust.
+//! The shared suites on the socket backend, over loopback. All but `lab` need only Rust.
 
 #[path = "../asynchronous/mod.rs"]
 mod asynchronous;
+mod lab;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
