@@ -39,8 +39,8 @@ fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Re
     Err(format!("waited in vain for {what}").into())
 }
 
-fn listens(program: Program, port: u16) -> Result<bool> {
-    let (table, port, state) = if program.uses_cm() {
+fn listens(program: Program, place: &Place, port: u16) -> Result<bool> {
+    let (table, port, state) = if program.uses_cm(place) {
         let shown = Command::new("rdma").args(["resource", "show", "cm_id"]).output()?;
         (String::from_utf8(shown.stdout)?, format!(":{port}"), " LISTEN ")
     } else {
@@ -68,7 +68,7 @@ pub fn serve(listener: &TcpListener) -> Result {
         let running = server.insert(Running(command.stdout(Stdio::null()).spawn()?));
         wait_for("a server to listen", || match running.0.try_wait()? {
             Some(status) => Err(format!("the server of {program} ended with {status}").into()),
-            None => Ok(listens(program, port)?.then_some(())),
+            None => Ok(listens(program, &place, port)?.then_some(())),
         })?;
         stream.write_all(b"\n")?;
     }

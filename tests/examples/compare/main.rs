@@ -15,7 +15,7 @@ use clap::{Parser, value_parser};
 
 use self::agent::Remote;
 use self::programs::Program;
-use self::rows::{ROWS, Row};
+use self::rows::{LOOPBACK_ROWS, ROWS, Row};
 use self::statistics::{Estimate, Verdict};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -32,7 +32,7 @@ enum Role {
 
 #[derive(clap::Args)]
 struct Run {
-    /// The server's address
+    /// The server's address. A loopback address compares the TCP backend
     address: IpAddr,
     /// That address is this host's: run the servers too
     #[arg(long)]
@@ -78,7 +78,8 @@ fn judge(row: &Row, figures: &Figures) -> Judged {
 }
 
 fn compare(run: &Run) -> Result {
-    let rows: Vec<&Row> = ROWS.iter().filter(|row| row.name.contains(&run.only)).collect();
+    let all = if run.address.is_loopback() { LOOPBACK_ROWS } else { ROWS };
+    let rows: Vec<&Row> = all.iter().filter(|row| row.name.contains(&run.only)).collect();
     if rows.is_empty() {
         return Err("no row has that in its name".into());
     }

@@ -31,6 +31,10 @@ pub enum Program {
     UcxLatency,
     UcxRate,
     UcxBandwidth,
+    UcxWrite,
+    UcxRead,
+    SocketLatency,
+    SocketBandwidth,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,6 +43,7 @@ enum Tool {
     Perftest,
     Cmtime,
     Ucx,
+    Socket,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,21 +56,25 @@ enum Work {
 
 const CONNECTS: u32 = 200;
 
-/// The RDMA port that has this host's address.
-pub struct Place {
-    device: String,
-    port: u8,
-    gid: u8,
+/// What carries the traffic.
+pub enum Place {
+    /// The RDMA port that has this host's address.
+    Port { device: String, port: u8, gid: u8 },
+    /// TCP on the loopback interface, where there is no such port.
+    Loopback,
 }
 
 impl Place {
     pub fn of(ip: IpAddr) -> Result<Self> {
+        if ip.is_loopback() {
+            return Ok(Self::Loopback);
+        }
         for device in Verbs::open()?.devices()? {
             if let Some(port) = device.ports.iter().find(|port| port.addresses.contains(&ip)) {
                 let gid =
                     port.gids.iter().find(|it| it.kind == GidKind::RoceV2 && it.gid.ip() == ip);
                 let (port, gid) = (port.number, gid.map_or(0, |entry| entry.index));
-                return Ok(Self { device: device.name, port, gid });
+                return Ok(Self::Port { device: device.name, port, gid });
             }
         }
         Err(format!("no RDMA device has the address {ip}").into())
@@ -96,6 +105,10 @@ impl Program {
             UcxLatency => (Ucx, Latency, "-t tag_lat"),
             UcxRate => (Ucx, Rate, "-t tag_bw -O 2048"),
             UcxBandwidth => (Ucx, Bandwidth, "-t tag_bw -O 8"),
+            UcxWrite => (Ucx, Bandwidth, "-t ucp_put_bw -O 8"),
+            UcxRead => (Ucx, Bandwidth, "-t ucp_get -O 8"),
+            SocketLatency => (Socket, Latency, "echo"),
+            SocketBandwidth => (Socket, Bandwidth, "stream"),
         }
     }
 
@@ -108,8 +121,8 @@ impl Program {
     }
 
     /// Whether its server listens through rdma_cm, and not on TCP.
-    pub const fn uses_cm(self) -> bool {
-        matches!(self.recipe().0, Tool::Verbatim | Tool::Cmtime)
+    pub const fn uses_cm(self, place: &Place) -> bool {
+        matches!((self.recipe().0, place), (Tool::Verbatim | Tool::Cmtime, Place::Port { .. }))
     }
 
     /// The server is pinned to the first core, and the client to the second.
@@ -120,7 +133,7 @@ impl Program {
         place: &Place,
         scale: u32,
     ) -> Result<Command> {
-        let ((tool, work, words), Place { device, port, gid }) = (self.recipe(), place);
+        let (tool, work, words) = self.recipe();
         let (size, count) = match work {
             Work::Latency => (64, 5000 * scale),
             Work::Rate => (64, if self == TaggedRate { 204_800 } else { 10_240 } * scale),
@@ -133,8 +146,10 @@ impl Program {
             |name| env::var(name).map_err(|_| format!("{name} is not set: use tests/compare"));
         let mut command = Command::new("taskset");
         command.args(["-c", if serves { "0" } else { "1" }]).stdin(Stdio::null());
-        let arguments = match tool {
-            Tool::Verbatim => {
+        let arguments = match (tool, place) {
+            (Tool::Verbatim, _) => {
+                let backend = if matches!(place, Place::Loopback) { " --backend tcp" } else { "" };
+                let at = format!("{at}{backend}");
                 command.arg(variable("VERBATIM_BIN")? + "/verbatim");
                 // cmtime sleeps, and the others spin.
                 match (serves, work == Work::Connect) {
@@ -146,7 +161,10 @@ impl Program {
                     }
                 }
             }
-            Tool::Perftest => {
+            (Tool::Perftest | Tool::Cmtime, Place::Loopback) => {
+                return Err(format!("{self} needs a device").into());
+            }
+            (Tool::Perftest, Place::Port { device, port, gid }) => {
                 let output = match work {
                     Work::Latency => "latency",
                     Work::Rate => "message_rate -N",
@@ -157,16 +175,24 @@ impl Program {
                      --output {output} {peer}"
                 )
             }
-            Tool::Cmtime => {
+            (Tool::Cmtime, _) => {
                 format!("cmtime {} {ip} -p {number} -c {count}", if serves { "-b" } else { "-s" })
             }
-            Tool::Ucx => {
+            (Tool::Socket, _) => {
+                command.arg(variable("VERBATIM_BIN")? + "/examples/bare_socket");
+                format!("{} {at} {words} {size} {count}", if serves { "serve" } else { "run" })
+            }
+            (Tool::Ucx, _) => {
                 command.arg(variable("VERBATIM_UCX_PERFTEST")?);
-                command.env("UCX_NET_DEVICES", format!("{device}:{port}"));
-                command.env("UCX_IB_GID_INDEX", gid.to_string());
-                // These pick the accelerated transports where the device has them.
-                let emulated = device.starts_with("rxe");
-                command.env("UCX_TLS", if emulated { "rc_v,ud_v" } else { "rc,ud" });
+                if let Place::Port { device, port, gid } = place {
+                    command.env("UCX_NET_DEVICES", format!("{device}:{port}"));
+                    command.env("UCX_IB_GID_INDEX", gid.to_string());
+                    // These pick the accelerated transports where the device has them.
+                    let emulated = device.starts_with("rxe");
+                    command.env("UCX_TLS", if emulated { "rc_v,ud_v" } else { "rc,ud" });
+                } else {
+                    command.env("UCX_NET_DEVICES", "lo").env("UCX_TLS", "tcp");
+                }
                 format!("{peer} -p {number} {words} -s {size} -n {count} -w {}", count / 4)
             }
         };
@@ -199,6 +225,10 @@ impl Program {
                 let millis = steps.map(|step| number(after(step)?.split_once(':')?.1, 0));
                 f64::from(CONNECTS) * 1e3 / millis.into_iter().sum::<Option<f64>>()?
             }
+            Tool::Socket => match work {
+                Work::Latency => number(output, 0)? * 1e6,
+                _ => number(output, 0)?.recip(),
+            },
             // The columns are the count, three latencies, two bandwidths and two rates.
             Tool::Ucx => match work {
                 Work::Latency => number(after("Final:")?, 3)?,
@@ -215,6 +245,7 @@ impl fmt::Display for Program {
         match self.recipe() {
             (Tool::Verbatim, _, words) => write!(f, "verbatim bench {words}"),
             (Tool::Ucx, _, words) => write!(f, "ucx_perftest {words}"),
+            (Tool::Socket, _, words) => write!(f, "bare_socket {words}"),
             (_, _, words) => f.write_str(words),
         }
     }

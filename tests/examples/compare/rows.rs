@@ -26,3 +26,16 @@ pub const ROWS: &[Row] = &[
     row("tagged, 64 B messages", TaggedRate, &[UcxRate], AtLeast(3.0)),
     row("200 connects at once", RawConnect, &[CmTime], AtLeast(0.9)),
 ];
+
+/// For the TCP backend.
+pub const LOOPBACK_ROWS: &[Row] = &[
+    row("tagged, 64 B half round trip", TaggedLatency, &[UcxLatency], AtMost(0.9)),
+    row("tagged, 64 B half round trip", TaggedLatency, &[SocketLatency], AtMost(1.15)),
+    row("tagged, 64 B messages", TaggedRate, &[UcxRate], AtLeast(5.0)),
+    row("tagged, 1 MiB", TaggedBandwidth, &[UcxBandwidth], AtLeast(1.0)),
+    row("tagged, 1 MiB", TaggedBandwidth, &[SocketBandwidth], AtLeast(0.85)),
+    row("raw, 1 MiB write", RawWrite, &[UcxWrite], AtLeast(1.0)),
+    row("raw, 1 MiB write", RawWrite, &[SocketBandwidth], AtLeast(0.85)),
+    row("raw, 1 MiB read", RawRead, &[UcxRead], AtLeast(1.0)),
+    row("raw, 1 MiB read", RawRead, &[SocketBandwidth], AtLeast(0.85)),
+];
