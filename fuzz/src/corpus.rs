@@ -24,4 +24,4 @@ macro_rules! targets {
     )*};
 }
 
-targets!(channels, engine, frames, handshake, lifecycle, trace);
+targets!(channels, engine, frames, handshake, iwarp, lifecycle, trace);

@@ -13,12 +13,14 @@ mod engine;
 mod executor;
 mod frames;
 mod handshake;
+mod iwarp;
 mod simulation;
 mod trace;
 
 pub use engine::engine;
 pub use frames::frames;
 pub use handshake::handshake;
+pub use iwarp::iwarp;
 pub use simulation::{channels, lifecycle};
 pub use trace::trace;
 
