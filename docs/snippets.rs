@@ -32,6 +32,7 @@ pages! {
     readme: "../README.md",
     scope: "scope.md",
     states: "states.md",
+    tcp: "tcp.md",
     test_quality: "test-quality.md",
     testing: "testing.md",
     tutorial_testing: "tutorial-testing.md",

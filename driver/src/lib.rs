@@ -1,8 +1,9 @@
 //! An RDMA connection that you can trust, for mio loops.
 //!
 //! An [`Endpoint`] owns connections and listeners on one [`Backend`](backend::Backend): real
-//! devices from `verbatim-verbs`, or simulated ones from `verbatim-mock`. You call it, and poll it
-//! for [`Event`]s. It never calls you, and it adds nothing to the wire.
+//! devices from `verbatim-verbs`, a socket from `verbatim-tcp`, or simulated devices from
+//! `verbatim-mock`. You call it, and poll it for [`Event`]s. It never calls you, and it adds
+//! nothing to the wire.
 //!
 //! ```
 //! use std::error::Error;

@@ -129,7 +129,8 @@ impl Domain {
     ///
     /// The memory must stay valid for a device to read and write until `owner` is dropped. While
     /// an operation or exposure has part of it, nothing else may write that part, nor read it if
-    /// the device may write.
+    /// the device may write. Where the CPU is the device, as in `verbatim-tcp`, it must be valid for
+    /// the CPU.
     ///
     /// # Errors
     ///
