@@ -21,7 +21,8 @@ unsafe impl Sync for Registered {}
 impl Registered {
     /// # Safety
     ///
-    /// `memory` must be valid for reads and writes for as long as the result lives.
+    /// `memory` must be valid for as long as the result lives: for reads, and for writes where its
+    /// rights or a posted request allow them.
     pub(crate) const unsafe fn new(memory: NonNull<[u8]>) -> Self {
         Self(memory)
     }

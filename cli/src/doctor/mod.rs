@@ -39,8 +39,7 @@ impl Doctor {
         let try_server =
             |address| visit(Some(address), self.backend, self.setup, Visit(self.timeout));
         if self.backend == BackendKind::Tcp {
-            sockets::run(output)?;
-            return self.address.iter().try_for_each(|address| try_server(address).map(drop));
+            return sockets::run(self.address.as_ref().map(try_server).transpose()?, output);
         }
         let mut report = Report::new(&Facts::gather());
         let fault = report.findings.iter().find(|finding| finding.severity == Severity::Fault);

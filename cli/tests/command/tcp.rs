@@ -112,7 +112,11 @@ fn a_backend_without_an_address_is_wrong_usage() {
 }
 
 #[test]
-fn doctor_lists_the_addresses() {
+fn doctor_lists_the_addresses_and_reaches_a_server() {
+    let server = Server::start("127.0.0.1");
+    assert!(
+        server.visit("doctor --json").succeeded().json()["reached"]["address"] == server.address
+    );
     let json = run(verbatim_without_libraries("doctor --backend tcp --json")).succeeded().json();
     assert!(json["addresses"].as_array().unwrap().contains(&"127.0.0.1".into()), "{json}");
 }
