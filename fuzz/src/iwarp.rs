@@ -8,6 +8,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use verbatim_core::action::Access;
 use verbatim_core::work::{Opcode, Segment, Status, WorkId, WorkRequest};
@@ -66,9 +67,9 @@ impl Storage for Watched {
     }
 }
 
-const fn original(offset: u64) -> u8 {
-    (offset % 251) as u8
-}
+/// What every region holds at first.
+static ORIGINAL: LazyLock<Vec<u8>> =
+    LazyLock::new(|| (0..=250).cycle().take(SIZE as usize).collect());
 
 struct Run<'a> {
     dice: Dice<'a>,
@@ -133,7 +134,7 @@ impl<'a> Run<'a> {
         stream.start(terms);
         let posted = Posted::default();
         for (key, (access, address)) in (1..).zip(REGIONS) {
-            let bytes = RefCell::new((0..SIZE.into()).map(original).collect());
+            let bytes = RefCell::new(ORIGINAL.clone());
             let storage = Watched { bytes, access, posted: Rc::clone(&posted) };
             assert!(regions.insert(key, address, access, storage));
         }
@@ -272,7 +273,7 @@ impl<'a> Run<'a> {
                 Header::Terminate
             }
         };
-        payload.resize(length as usize, 0xff);
+        payload.extend(vec![0xff; length as usize - payload.len()]);
         let (head, mut frame) = (Head { header, last, length: length as u16 }, Vec::new());
         head.encode(&mut frame);
         if self.dice.below(8) == 7 {
@@ -313,7 +314,7 @@ fn check_frames(mut wire: &[u8], terms: Terms, orderly: bool) {
             && orderly
         {
             let start = address.wrapping_sub(REGIONS[1].1);
-            assert!(payload.iter().zip(0..).all(|(&byte, at)| byte == original(start + at)));
+            assert!(payload.is_empty() || ORIGINAL[start as usize..].starts_with(payload));
         }
     }
 }

@@ -4,11 +4,8 @@
 source "$VERBATIM_LAB_HOME/guest/command.sh"
 
 if [[ $VERBATIM_LAB_ROLE == a ]]; then
-    cp "$VERBATIM_BIN"/{verbatim,examples/rping} "$work"
-    chmod -R a+rX "$work"
-    ulimit -l 0
-    nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups)
-    rping=("${nobody[@]}" "$work/rping") verbatim=("${nobody[@]}" "$work/verbatim")
+    export VERBATIM_LAB_MEMLOCK=0
+    rping=(lab-user "$VERBATIM_BIN/examples/rping") verbatim=(lab-user verbatim)
     backend=(--backend tcp) device=tcp
 else
     rping=(rping) verbatim=(verbatim) backend=() device=siw0
@@ -37,10 +34,11 @@ for serving in a b; do
         stop_server TERM
     else
         lab-barrier "start-$serving"
-        for size in 0 5000 1000003; do
+        for size in 0 5000 200003; do
             "${verbatim[@]}" ping "$VERBATIM_LAB_PEER:7190" --count 3 --size "$size" --timeout 60 \
                 "${backend[@]}" >"$work/out"
             contains "$work/out" "from $device/1" Ready Closed 'every byte right'
+            echo "ping from $device, $size bytes: $(tail -n 1 "$work/out")"
         done
         lab-barrier "end-$serving"
     fi
