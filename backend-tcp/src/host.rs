@@ -16,7 +16,7 @@ use verbatim_rdma::backend::id::{DeviceId, DomainId, RegionId, RequestId};
 use verbatim_rdma::backend::time::Instant;
 use verbatim_rdma::backend::{Host, failure_of};
 
-use crate::memory::Registered;
+use crate::memory::{Registered, take_turn};
 use crate::protocol::Regions;
 use crate::request::Request;
 
@@ -167,7 +167,7 @@ unsafe impl Host for SharedHost {
             let [key, address] = random.map(u64::from_ne_bytes);
             let address = address & RANDOM_ADDRESS | memory.addr().get() as u64 & 0xfff;
             // SAFETY: the caller keeps the memory valid until `deregister` has dropped this.
-            let storage = unsafe { Registered::new(memory) };
+            let storage = unsafe { Registered::new(memory, access != Access::Local) };
             if domain.write().insert(key as u32, address, access, storage) {
                 break (key as u32, address);
             }
@@ -182,5 +182,10 @@ unsafe impl Host for SharedHost {
         let (domain, key) = found.ok_or(Failure::new(Call::DeregMr, Errno::EINVAL))?;
         domain.write().remove(key);
         Ok(())
+    }
+
+    fn hold_still(&self, copy: &mut dyn FnMut()) {
+        let _turn = take_turn();
+        copy();
     }
 }

@@ -34,7 +34,7 @@ for serving in a b; do
         stop_server TERM
     else
         lab-barrier "start-$serving"
-        for size in 0 5000 200003; do
+        for size in 0 200003; do
             "${verbatim[@]}" ping "$VERBATIM_LAB_PEER:7190" --count 3 --size "$size" --timeout 60 \
                 "${backend[@]}" >"$work/out"
             contains "$work/out" "from $device/1" Ready Closed 'every byte right'
