@@ -17,7 +17,6 @@
 mod check;
 mod explore;
 mod network;
-mod random;
 pub mod replay;
 pub mod scenarios;
 pub mod sim;

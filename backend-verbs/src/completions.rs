@@ -13,7 +13,7 @@ use verbatim_rdma::backend::work::{Completion, Status, WorkId};
 use crate::device::{Device, Recipient};
 use crate::error::Result;
 use crate::handle::{Handle, set_nonblocking, watch};
-use crate::mailbox::{Mail, Mailbox};
+use crate::mail::{Mail, Mailbox};
 use crate::sys::{self, ibv_comp_channel, ibv_cq, ibv_wc};
 
 /// The token of every completion channel. A backend has one for each device that it uses.

@@ -13,12 +13,12 @@ use verbatim_rdma::backend::id::{DeviceId, DomainId, RegionId, RequestId};
 use verbatim_rdma::backend::notice::{DeviceEvent, Notice};
 use verbatim_rdma::backend::{Host, Report};
 
-use crate::cm::{Id, Stranded};
 use crate::device::{Device, DeviceList, Identity, Network};
 use crate::error::{OpenError, Result};
 use crate::fork::Process;
 use crate::handle::Handle;
-use crate::mailbox::{Mail, Mailbox, lock};
+use crate::id::{Id, Stranded};
+use crate::mail::{Mail, Mailbox, lock};
 use crate::survey::{KernelDevice, explain, sysfs};
 use crate::sys::{self, Api, ibv_mr, ibv_pd};
 

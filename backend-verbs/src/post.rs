@@ -120,7 +120,8 @@ fn post_batch<Wr: Link>(
     post: impl FnMut(*mut Wr, *mut *mut Wr) -> c_int,
 ) -> Result<(), PartialPost> {
     // A request that comes alone is one that somebody waits for.
-    if let Some((request, segments)) = batch.sole()
+    if batch.len() == 1
+        && let Some((request, segments)) = batch.iter().next()
         && chain[0].fill(request, segments)
     {
         return post_chain(&mut chain[..1], post);
@@ -182,7 +183,7 @@ fn post_chain<Wr: Link>(
 #[cfg(test)]
 mod tests {
     use verbatim_rdma::backend::id::AttemptId;
-    use verbatim_rdma::backend::work::WorkId;
+    use verbatim_rdma::backend::work::{Slot, WorkId};
 
     use super::*;
 
@@ -191,8 +192,8 @@ mod tests {
     fn post(count: u64, refused: u64, names_it: bool, code: c_int) -> (Option<usize>, Vec<u64>) {
         let mut requests = vec![WorkRequest::default(); count as usize];
         (requests.iter_mut().zip(0..)).for_each(|(request, id)| request.id = WorkId(id));
-        let segments = vec![Segment::default(); requests.len()];
-        let batch = Batch::new(AttemptId::new(0, 0), Queue::Send, &requests, &segments, 1);
+        let slots: Vec<_> = requests.iter().map(|it| Slot::new(*it, Segment::default())).collect();
+        let batch = Batch::new(AttemptId::new(0, 0), Queue::Send, &slots);
         let mut seen = Vec::new();
         let result = post_batch(&mut Poster::new().sends, batch, |mut link, bad| {
             // SAFETY: the list is well formed, and `bad` may be written.

@@ -8,12 +8,12 @@ use verbatim_rdma::backend::device::{Mtu, Transport};
 use verbatim_rdma::backend::failure::{Call, Errno, Failure};
 use verbatim_rdma::backend::id::AttemptId;
 
-use crate::cm::Id;
 use crate::completions::CompletionQueue;
 use crate::device::{Device, Recipient};
 use crate::error::{Result, check};
 use crate::handle::{Footing, Handle};
 use crate::host::Domain;
+use crate::id::Id;
 use crate::sys::{
     self, Mlx5Functions, ibv_ah_attr, ibv_pd, ibv_qp, ibv_qp_attr, ibv_qp_cap, ibv_qp_init_attr,
     ibv_qp_init_attr_ex, mlx5dv_qp_init_attr,

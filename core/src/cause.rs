@@ -1,5 +1,7 @@
 //! Why an attempt or a listener ended, and what to do about it.
 
+use alloc::format;
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
 use core::net::{IpAddr, Ipv6Addr};
@@ -16,10 +18,11 @@ use crate::{ConfigError, Refusal, Step};
 ///
 /// The message says what happened, and [`remedy`](Self::remedy) what to do. Neither ever holds
 /// unchecked text from a peer.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, thiserror::Error, strum::IntoStaticStr)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what the variant and its fields mean")]
+#[strum(serialize_all = "snake_case")]
 pub enum Cause {
     #[error("closed by this side")]
     Closed,
@@ -44,7 +47,7 @@ pub enum Cause {
     RouteUnresolved { errno: Errno },
     #[error("connecting failed ({errno})")]
     ConnectFailed { errno: Errno },
-    #[error("rdma_cm cannot use a loopback address on this host's devices{}", Instead(instead))]
+    #[error("rdma_cm cannot use a loopback address on this host's devices{}", instead.map_or(String::new(), |it| format!(", but {it} would work")))]
     Loopback { instead: Option<IpAddr> },
     #[error("the request was withdrawn, or ran out of time, before it was accepted")]
     RequestGone,
@@ -129,14 +132,6 @@ impl fmt::Display for Why<'_> {
     }
 }
 
-struct Instead<'a>(&'a Option<IpAddr>);
-
-impl fmt::Display for Instead<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.map_or(Ok(()), |address| write!(f, ", but {address} would work"))
-    }
-}
-
 impl From<HandshakeError> for Cause {
     fn from(error: HandshakeError) -> Self {
         Self::Handshake(error)
@@ -155,44 +150,11 @@ impl Cause {
     }
 
     /// A short, stable name for the kind of cause, to count by.
-    pub const fn name(&self) -> &'static str {
+    pub fn name(&self) -> &'static str {
         match self {
-            Self::Closed => "closed",
-            Self::Cancelled => "cancelled",
-            Self::TimedOut { .. } => "timed_out",
-            Self::Disconnected => "disconnected",
             Self::Rejected { reason: RejectReason::Busy, .. } => "busy",
-            Self::Rejected { .. } => "rejected",
-            Self::Unreachable { .. } => "unreachable",
-            Self::AddressUnresolved { .. } => "address_unresolved",
-            Self::RouteUnresolved { .. } => "route_unresolved",
-            Self::ConnectFailed { .. } => "connect_failed",
-            Self::Loopback { .. } => "loopback",
-            Self::RequestGone => "request_gone",
             Self::Call(_) => "call_failed",
-            Self::Config(_) => "config",
-            Self::NoPath(_) => "no_path",
-            Self::Handshake(_) => "handshake",
-            Self::NeedsCm => "needs_cm",
-            Self::UnsupportedDevice => "unsupported_device",
-            Self::WorkFailed { .. } => "work_failed",
-            Self::Flushed => "flushed",
-            Self::QueuePairError(_) => "queue_pair_error",
-            Self::CompletionQueueError => "completion_queue_error",
-            Self::PortDown => "port_down",
-            Self::AddressLost => "address_lost",
-            Self::DeviceLost => "device_lost",
-            Self::BadOutcome { .. } => "bad_outcome",
-            Self::Finished => "finished",
-            Self::Goodbye => "goodbye",
-            Self::CloseTimedOut => "close_timed_out",
-            Self::Silent => "silent",
-            Self::Violation(_) => "violation",
-            Self::Refused(_) => "refused",
-            Self::Leaked => "leaked",
-            Self::NoScope { .. } => "no_scope",
-            Self::BacklogFull { .. } => "backlog_full",
-            Self::Unresponsive => "unresponsive",
+            _ => self.into(),
         }
     }
 

@@ -10,37 +10,40 @@ use crate::action::Protection;
 use crate::channel::ChannelConfig;
 use crate::device::{ReadDepths, Transport};
 use crate::path::PathPolicy;
+use crate::settings::{setters, settings};
 
-/// The settings of a connection, for either role.
-///
-/// Values are checked when the connection is opened, and against the device once that is known.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
-#[must_use]
-pub struct Config {
-    pub(crate) timeout: Duration,
-    pub(crate) drain_timeout: Duration,
-    pub(crate) send_depth: u32,
-    pub(crate) receive_depth: u32,
-    pub(crate) segments: u32,
-    pub(crate) inline: u32,
-    pub(crate) reads: ReadDepths,
-    #[cfg_attr(feature = "serde", serde(with = "crate::text::hex"))]
-    pub(crate) private_data: Vec<u8>,
-    pub(crate) source: Option<SocketAddr>,
-    pub(crate) protection: Protection,
-    pub(crate) ack_timeout: u8,
-    pub(crate) retries: u8,
-    pub(crate) rnr_retries: u8,
-    pub(crate) min_rnr_timer: u8,
-    pub(crate) traffic_class: Option<u8>,
-    pub(crate) service_level: u8,
-    pub(crate) acceptor_sends_first: bool,
-    pub(crate) probe: bool,
-    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
-    pub(crate) path: PathPolicy,
-    pub(crate) retry: Option<RetryPolicy>,
-    pub(crate) channel: Option<ChannelConfig>,
+settings! {
+    /// The settings of a connection, for either role.
+    ///
+    /// Values are checked when the connection is opened, and against the device once that is known.
+    #[derive(Debug, Clone, PartialEq, Eq, Hash)]
+    #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+    #[must_use]
+    pub struct Config {
+        pub(crate) timeout: Duration = Duration::from_secs(10),
+        pub(crate) drain_timeout: Duration = Duration::from_secs(1),
+        pub(crate) send_depth: u32 = 64,
+        pub(crate) receive_depth: u32 = 64,
+        pub(crate) segments: u32 = 4,
+        pub(crate) inline: u32 = 64,
+        pub(crate) reads: ReadDepths = ReadDepths { issued: 16, served: 16 },
+        #[cfg_attr(feature = "serde", serde(with = "crate::text::hex"))]
+        pub(crate) private_data: Vec<u8> = Vec::new(),
+        pub(crate) source: Option<SocketAddr> = None,
+        pub(crate) protection: Protection = Protection::Automatic,
+        pub(crate) ack_timeout: u8 = 16,
+        pub(crate) retries: u8 = 6,
+        pub(crate) rnr_retries: u8 = 7,
+        pub(crate) min_rnr_timer: u8 = 12,
+        pub(crate) traffic_class: Option<u8> = None,
+        pub(crate) service_level: u8 = 0,
+        pub(crate) acceptor_sends_first: bool = false,
+        pub(crate) probe: bool = false,
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+        pub(crate) path: PathPolicy = PathPolicy::new(),
+        pub(crate) retry: Option<RetryPolicy> = None,
+        pub(crate) channel: Option<ChannelConfig> = None,
+    }
 }
 
 impl Config {
@@ -49,76 +52,59 @@ impl Config {
     /// The most segments in one operation.
     pub const MAX_SEGMENTS: u32 = 32;
 
-    /// The defaults, which every setter names.
-    pub const fn new() -> Self {
-        Self {
-            timeout: Duration::from_secs(10),
-            drain_timeout: Duration::from_secs(1),
-            send_depth: 64,
-            receive_depth: 64,
-            segments: 4,
-            inline: 64,
-            reads: ReadDepths { issued: 16, served: 16 },
-            private_data: Vec::new(),
-            source: None,
-            protection: Protection::Automatic,
-            ack_timeout: 16,
-            retries: 6,
-            rnr_retries: 7,
-            min_rnr_timer: 12,
-            traffic_class: None,
-            service_level: 0,
-            acceptor_sends_first: false,
-            probe: false,
-            path: PathPolicy::new(),
-            retry: None,
-            channel: None,
-        }
-    }
-
-    /// The one deadline for a whole attempt, the user's own set-up included (10 s).
-    pub const fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout;
-        self
-    }
-
-    /// How long teardown waits for posted work to flush before it destroys the queue pair (1 s).
-    pub const fn drain_timeout(mut self, timeout: Duration) -> Self {
-        self.drain_timeout = timeout;
-        self
-    }
-
-    /// How many sends, reads and writes can be under way (64). More than the device has is an error.
-    pub const fn send_depth(mut self, depth: u32) -> Self {
-        self.send_depth = depth;
-        self
-    }
-
-    /// How many receives can be posted (64). More than the device has is an error.
-    pub const fn receive_depth(mut self, depth: u32) -> Self {
-        self.receive_depth = depth;
-        self
-    }
-
-    /// The most buffers in one operation (4), lowered to what the device has.
-    pub const fn segments(mut self, segments: u32) -> Self {
-        self.segments = segments;
-        self
-    }
-
-    /// The most bytes to send inline (64), lowered to what the device grants.
-    pub const fn inline(mut self, bytes: u32) -> Self {
-        self.inline = bytes;
-        self
-    }
-
-    /// The most reads that this side issues and serves at once (16 each), lowered to what the
-    /// device and the peer allow. Zero turns a direction off.
-    ///
-    /// siw overrides an acceptor, and serves as many reads as the connector asks for.
-    pub const fn read_depths(mut self, issued: u8, served: u8) -> Self {
-        self.reads = ReadDepths { issued, served };
-        self
+    setters! {
+        /// The one deadline for a whole attempt, the user's own set-up included (10 s).
+        timeout(timeout: Duration) => timeout = timeout;
+        /// How long teardown waits for posted work to flush before it destroys the queue pair (1 s).
+        drain_timeout(timeout: Duration) => drain_timeout = timeout;
+        /// How many sends, reads and writes can be under way (64). More than the device has is an error.
+        send_depth(depth: u32) => send_depth = depth;
+        /// How many receives can be posted (64). More than the device has is an error.
+        receive_depth(depth: u32) => receive_depth = depth;
+        /// The most buffers in one operation (4), lowered to what the device has.
+        segments(segments: u32) => segments = segments;
+        /// The most bytes to send inline (64), lowered to what the device grants.
+        inline(bytes: u32) => inline = bytes;
+        /// The most reads that this side issues and serves at once (16 each), lowered to what the
+        /// device and the peer allow. Zero turns a direction off.
+        ///
+        /// siw overrides an acceptor, and serves as many reads as the connector asks for.
+        read_depths(issued: u8, served: u8) => reads = ReadDepths { issued, served };
+        /// The local address to connect from (the system's choice).
+        source(address: SocketAddr) => source = Some(address);
+        /// Which protection domain to use (one of its own, unless the program shares one).
+        protection(protection: Protection) => protection = protection;
+        /// The wait for an acknowledgement, as the exponent in 4.096 µs × 2ⁿ (16, about 268 ms).
+        ack_timeout(exponent: u8) => ack_timeout = exponent;
+        /// Retransmissions before a send fails (6). That is also the most: rxe reads 7 as "for ever".
+        retries(retries: u8) => retries = retries;
+        /// Retries of a send that finds no receive posted (7, which means for ever).
+        ///
+        /// rdma_cm hands this value to the peer's queue pair. iWARP never retries.
+        rnr_retries(retries: u8) => rnr_retries = retries;
+        /// The code for how long the peer waits before such a retry (12, which is 0.64 ms).
+        min_rnr_timer(code: u8) => min_rnr_timer = code;
+        /// The whole type-of-service byte, which is DSCP × 4 (the system's choice).
+        traffic_class(class: u8) => traffic_class = Some(class);
+        /// The service level of an out-of-band connection (0).
+        service_level(level: u8) => service_level = level;
+        /// Lets an iWARP acceptor send before it has received (off).
+        ///
+        /// iWARP requires the connector to send first, so by default the acceptor's sends wait. Turn
+        /// this on only for devices that negotiate the rule away.
+        acceptor_sends_first(allowed: bool) => acceptor_sends_first = allowed;
+        /// Makes a bare out-of-band connection prove itself with one small send (off).
+        ///
+        /// Both sides must agree, since the probe takes the answering side's first receive. Without it
+        /// the user confirms that the peer is ready. Set-up over the carrier always probes.
+        probe(probe: bool) => probe = probe;
+        /// Retries a connect through rdma_cm or the carrier (never).
+        retry(policy: RetryPolicy) => retry = Some(policy);
+        /// Makes the connection a channel (off). The peer's must be one too.
+        ///
+        /// The channel sets the depths, the segments and the receiver-not-ready retries itself. Private
+        /// data travels in its hello, and is then at most 16 bytes.
+        channel(channel: ChannelConfig) => channel = Some(channel);
     }
 
     /// Bytes for the peer, sent with the request or the answer (none). See [`PrivateDataLimits`].
@@ -127,92 +113,9 @@ impl Config {
         self
     }
 
-    /// The local address to connect from (the system's choice).
-    pub const fn source(mut self, address: SocketAddr) -> Self {
-        self.source = Some(address);
-        self
-    }
-
-    /// Which protection domain to use (one of its own, unless the program shares one).
-    pub const fn protection(mut self, protection: Protection) -> Self {
-        self.protection = protection;
-        self
-    }
-
-    /// The wait for an acknowledgement, as the exponent in 4.096 µs × 2ⁿ (16, about 268 ms).
-    pub const fn ack_timeout(mut self, exponent: u8) -> Self {
-        self.ack_timeout = exponent;
-        self
-    }
-
-    /// Retransmissions before a send fails (6). That is also the most: rxe reads 7 as "for ever".
-    pub const fn retries(mut self, retries: u8) -> Self {
-        self.retries = retries;
-        self
-    }
-
-    /// Retries of a send that finds no receive posted (7, which means for ever).
-    ///
-    /// rdma_cm hands this value to the peer's queue pair. iWARP never retries.
-    pub const fn rnr_retries(mut self, retries: u8) -> Self {
-        self.rnr_retries = retries;
-        self
-    }
-
-    /// The code for how long the peer waits before such a retry (12, which is 0.64 ms).
-    pub const fn min_rnr_timer(mut self, code: u8) -> Self {
-        self.min_rnr_timer = code;
-        self
-    }
-
-    /// The whole type-of-service byte, which is DSCP × 4 (the system's choice).
-    pub const fn traffic_class(mut self, class: u8) -> Self {
-        self.traffic_class = Some(class);
-        self
-    }
-
-    /// The service level of an out-of-band connection (0).
-    pub const fn service_level(mut self, level: u8) -> Self {
-        self.service_level = level;
-        self
-    }
-
-    /// Lets an iWARP acceptor send before it has received (off).
-    ///
-    /// iWARP requires the connector to send first, so by default the acceptor's sends wait. Turn
-    /// this on only for devices that negotiate the rule away.
-    pub const fn acceptor_sends_first(mut self, allowed: bool) -> Self {
-        self.acceptor_sends_first = allowed;
-        self
-    }
-
-    /// Makes a bare out-of-band connection prove itself with one small send (off).
-    ///
-    /// Both sides must agree, since the probe takes the answering side's first receive. Without it
-    /// the user confirms that the peer is ready. Set-up over the carrier always probes.
-    pub const fn probe(mut self, probe: bool) -> Self {
-        self.probe = probe;
-        self
-    }
-
     /// How an out-of-band connection chooses its device, port and GID.
     pub fn path(mut self, policy: PathPolicy) -> Self {
         self.path = policy;
-        self
-    }
-
-    /// Retries a connect through rdma_cm or the carrier (never).
-    pub const fn retry(mut self, policy: RetryPolicy) -> Self {
-        self.retry = Some(policy);
-        self
-    }
-
-    /// Makes the connection a channel (off). The peer's must be one too.
-    ///
-    /// The channel sets the depths, the segments and the receiver-not-ready retries itself. Private
-    /// data travels in its hello, and is then at most 16 bytes.
-    pub const fn channel(mut self, channel: ChannelConfig) -> Self {
-        self.channel = Some(channel);
         self
     }
 
@@ -255,12 +158,6 @@ impl Config {
     }
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 /// How many bytes of private data each handshake message can carry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -296,44 +193,29 @@ impl PrivateDataLimits {
 }
 
 /// A numeric setting, by the name of its setter.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, derive_more::Display)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
+#[display(rename_all = "snake_case")]
 #[allow(missing_docs, reason = "each is documented at its setter")]
 pub enum Setting {
-    #[error("send_depth")]
     SendDepth,
-    #[error("receive_depth")]
     ReceiveDepth,
-    #[error("segments")]
     Segments,
-    #[error("inline")]
     Inline,
-    #[error("read_depths")]
+    #[display("read_depths")]
     ReadDepth,
-    #[error("ack_timeout")]
     AckTimeout,
-    #[error("retries")]
     Retries,
-    #[error("rnr_retries")]
     RnrRetries,
-    #[error("min_rnr_timer")]
     MinRnrTimer,
-    #[error("service_level")]
     ServiceLevel,
-    #[error("backlog")]
     Backlog,
-    #[error("max_pending")]
     MaxPending,
-    #[error("packet_size")]
     PacketSize,
-    #[error("window")]
     Window,
-    #[error("eager_limit")]
     EagerLimit,
-    #[error("message_budget")]
     MessageBudget,
-    #[error("stream_budget")]
     StreamBudget,
 }
 

@@ -93,21 +93,3 @@ pub struct Outbox {
     /// Events for the user.
     pub events: VecDeque<Event>,
 }
-
-impl Outbox {
-    /// Queues an event. Where there is room for sure, the compiler builds it in its place.
-    #[inline(always)]
-    pub(crate) fn emit(&mut self, event: impl FnOnce() -> Event) {
-        if self.events.len() == self.events.capacity() {
-            self.grow_and_emit(event());
-        } else {
-            self.events.push_back(event());
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn grow_and_emit(&mut self, event: Event) {
-        self.events.push_back(event);
-    }
-}

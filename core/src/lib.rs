@@ -58,14 +58,17 @@ mod config;
 mod connection;
 mod engine;
 mod event;
+mod fifo;
 pub mod handshake;
 mod listener;
 mod operation;
 pub mod path;
+mod queue;
 mod random;
 mod redact;
 mod refusal;
 mod retry;
+mod settings;
 #[cfg(feature = "serde")]
 mod text;
 mod timers;
@@ -73,14 +76,20 @@ mod vocabulary;
 
 pub use cause::{Cause, RejectReason};
 pub use config::{Config, ConfigError, PrivateDataLimits, Setting};
-#[doc(hidden)]
-pub use connection::Successes;
+
 pub use connection::{Connection, Handled, Info, Resource, Resources, Role, State, Step, Target};
-pub use engine::{Engine, EngineConfig, Input, Reply};
+pub use engine::{Engine, EngineConfig, Input, Poster, Reply};
 pub use event::{Event, Outbox};
 pub use listener::{ListenConfig, Listener, Rejection, Request, Setup};
 pub use operation::{ExposureId, Interruption, OperationId, Transfer, Work, WorkError};
+pub use random::Random;
 pub use redact::Redactor;
 pub use refusal::Refusal;
 pub use retry::{Backoff, RetryPolicy};
-pub use vocabulary::{action, carrier, device, failure, id, notice, time, work};
+pub use vocabulary::{action, carrier, device, failure, id, notice, time};
+
+/// The data path: work requests on their way to a device, and completions on their way back.
+pub mod work {
+    pub use crate::queue::{Batch, Slot};
+    pub use crate::vocabulary::work::*;
+}

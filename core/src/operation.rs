@@ -4,7 +4,7 @@ use alloc::borrow::Cow;
 
 use crate::failure::Failure;
 use crate::id::AttemptId;
-use crate::work::{Opcode, Queue, RemoteMemory, Segment, Status};
+use crate::vocabulary::work::{Opcode, Queue, RemoteMemory, Segment, Status};
 
 /// One send, receive, read or write.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -45,14 +45,8 @@ impl<'a> Work<'a> {
 
     pub(crate) fn into_owned(self) -> Work<'static> {
         let Self { opcode, segments, remote, immediate, fence, opaque } = self;
-        Work {
-            opcode,
-            segments: Cow::Owned(segments.into_owned()),
-            remote,
-            immediate,
-            fence,
-            opaque,
-        }
+        let segments = Cow::Owned(segments.into_owned());
+        Work { opcode, segments, remote, immediate, fence, opaque }
     }
 }
 
@@ -70,6 +64,11 @@ impl OperationId {
     pub const fn attempt(self) -> AttemptId {
         self.attempt
     }
+
+    /// The work queue that it is on.
+    pub const fn queue(self) -> Queue {
+        self.queue
+    }
 }
 
 /// Names an exposed buffer, to revoke it.
@@ -77,7 +76,8 @@ impl OperationId {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct ExposureId {
     pub(crate) attempt: AttemptId,
-    pub(crate) grant: u64,
+    #[cfg_attr(feature = "serde", serde(rename = "grant"))]
+    pub(crate) number: u64,
 }
 
 /// What a successful operation moved.
@@ -94,6 +94,12 @@ pub struct Transfer {
     /// receive's buffer.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub written: bool,
+}
+
+impl Transfer {
+    pub(crate) const fn of(length: u32) -> Self {
+        Self { length, immediate: None, written: false }
+    }
 }
 
 /// Why the user no longer waits for an operation.

@@ -3,67 +3,36 @@
 use core::time::Duration;
 
 use crate::Cause;
+use crate::settings::{setters, settings};
 
-/// Retries with capped, jittered exponential backoff, for causes that time can cure.
-///
-/// Each attempt has a fresh rdma_cm id and queue pair and its own events, from `Setup` to
-/// `Released`. No operation is carried over from one to the next.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
-pub struct RetryPolicy {
-    attempts: u32,
-    first_delay: Duration,
-    max_delay: Duration,
-    stable_after: Duration,
-    pub(crate) reconnect: bool,
+settings! {
+    /// Retries with capped, jittered exponential backoff, for causes that time can cure.
+    ///
+    /// Each attempt has a fresh rdma_cm id and queue pair and its own events, from `Setup` to
+    /// `Released`. No operation is carried over from one to the next.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+    #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+    #[must_use]
+    pub struct RetryPolicy {
+        attempts: u32 = 8,
+        first_delay: Duration = Duration::from_millis(50),
+        max_delay: Duration = Duration::from_secs(5),
+        stable_after: Duration = Duration::from_secs(10),
+        pub(crate) reconnect: bool = false,
+    }
 }
 
 impl RetryPolicy {
-    /// Up to 8 attempts in a row, from 50 ms to 5 s apart, and none once a connection was ready.
-    pub const fn new() -> Self {
-        Self {
-            attempts: 8,
-            first_delay: Duration::from_millis(50),
-            max_delay: Duration::from_secs(5),
-            stable_after: Duration::from_secs(10),
-            reconnect: false,
-        }
-    }
-
-    /// How many attempts in a row may fail, the first included. `u32::MAX` never gives up.
-    #[must_use]
-    pub const fn attempts(mut self, attempts: u32) -> Self {
-        self.attempts = attempts;
-        self
-    }
-
-    /// The first delay, which doubles up to `max`. Each real delay is between half of it and all.
-    #[must_use]
-    pub const fn delays(mut self, first: Duration, max: Duration) -> Self {
-        self.first_delay = first;
-        self.max_delay = max;
-        self
-    }
-
-    /// Whether to connect again after a connection that was ready breaks.
-    #[must_use]
-    pub const fn reconnect(mut self, reconnect: bool) -> Self {
-        self.reconnect = reconnect;
-        self
-    }
-
-    /// How long a connection must last before earlier failures are forgotten (10 s). One that fails
-    /// on first use keeps backing off.
-    #[must_use]
-    pub const fn stable_after(mut self, period: Duration) -> Self {
-        self.stable_after = period;
-        self
-    }
-}
-
-impl Default for RetryPolicy {
-    fn default() -> Self {
-        Self::new()
+    setters! {
+        /// How many attempts in a row may fail, the first included (8). `u32::MAX` never gives up.
+        attempts(attempts: u32) => attempts = attempts;
+        /// The first delay, which doubles up to `max` (50 ms, 5 s). Each real one is at least half of it.
+        delays(first: Duration, max: Duration) => first_delay = first, max_delay = max;
+        /// Whether to connect again after a connection that was ready breaks (no).
+        reconnect(reconnect: bool) => reconnect = reconnect;
+        /// How long a connection must last before earlier failures are forgotten (10 s). One that fails
+        /// on first use keeps backing off.
+        stable_after(period: Duration) => stable_after = period;
     }
 }
 

@@ -4,18 +4,12 @@ use alloc::collections::{BTreeMap, BTreeSet};
 
 use crate::time::Instant;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, smart_default::SmartDefault)]
 pub(crate) struct Timers<K> {
     by_key: BTreeMap<K, Instant>,
     by_time: BTreeSet<(Instant, K)>,
     /// The first of those, which every turn of polling asks for.
     next: Option<(Instant, K)>,
-}
-
-impl<K> Default for Timers<K> {
-    fn default() -> Self {
-        Self { by_key: BTreeMap::new(), by_time: BTreeSet::new(), next: None }
-    }
 }
 
 impl<K: Ord + Copy> Timers<K> {
@@ -37,7 +31,6 @@ impl<K: Ord + Copy> Timers<K> {
         self.next = self.by_time.first().copied();
     }
 
-    #[inline]
     pub(crate) const fn next(&self) -> Option<(Instant, K)> {
         self.next
     }

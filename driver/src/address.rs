@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6, ToSocketAddrs};
 use std::str::FromStr;
-use std::{fmt, io, vec};
+use std::{io, vec};
 
 /// `host:port`, `[v6]:port` or `[v6%interface]:port`.
 ///
@@ -18,13 +18,15 @@ use std::{fmt, io, vec};
 /// let target = Setup::Cm.any(address.to_socket_addrs()?);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, derive_more::Display)]
 pub struct Address(Form);
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, derive_more::Display)]
 enum Form {
     Numeric(SocketAddr),
+    #[display("[{_0}%{_1}]:{_2}")]
     Scoped(Ipv6Addr, String, u16),
+    #[display("{_0}:{_1}")]
     Named(String, u16),
 }
 
@@ -106,16 +108,6 @@ impl ToSocketAddrs for Address {
             }
         }
         if all.is_empty() { Err(missing("it has no address".into())) } else { Ok(all.into_iter()) }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Form::Numeric(address) => address.fmt(f),
-            Form::Scoped(ip, interface, port) => write!(f, "[{ip}%{interface}]:{port}"),
-            Form::Named(host, port) => write!(f, "{host}:{port}"),
-        }
     }
 }
 

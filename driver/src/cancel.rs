@@ -6,17 +6,17 @@ use std::sync::{Arc, Mutex};
 use slab::Slab;
 
 use crate::lock;
-use crate::mailbox::{Mail, Mailbox};
+use crate::mail::{Mail, Mailbox};
 
 /// Cancels the connects and operations that were tied to it, on any number of endpoints.
 ///
 /// Clones are the same token. Each thing tied to it still ends exactly once, as done or as
 /// cancelled, and then leaves nothing in the token.
 #[derive(Debug, Clone, Default)]
-pub struct CancelToken(Arc<Shared>);
+pub struct CancelToken(Arc<Ties>);
 
 #[derive(Debug, Default)]
-struct Shared {
+struct Ties {
     cancelled: AtomicBool,
     watchers: Mutex<Slab<(Arc<Mailbox>, Mail)>>,
 }
@@ -71,5 +71,30 @@ impl Drop for Watch {
     fn drop(&mut self) {
         // Nothing is inserted after a cancel, so the key cannot be another's.
         lock(&self.token.0.watchers).try_remove(self.key);
+    }
+}
+
+/// The tokens that one operation is tied to. Few have any, so that takes one word.
+#[derive(Debug, Default)]
+#[expect(clippy::box_collection, reason = "a bare Vec would take three")]
+pub(crate) struct Watches(Option<Box<Vec<Watch>>>);
+
+impl Watches {
+    pub(crate) const NONE: Self = Self(None);
+
+    pub(crate) fn push(&mut self, watch: Watch) {
+        self.0.get_or_insert_default().push(watch);
+    }
+
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn untie(watches: &mut Watches) {
+            watches.0 = None;
+        }
+        if self.0.is_some() {
+            untie(self);
+        }
     }
 }

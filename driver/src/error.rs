@@ -118,6 +118,9 @@ impl fmt::Display for Advice {
 }
 
 /// An error, with the value that the call would have taken.
+#[derive(derive_more::Debug, derive_more::Display)]
+#[debug("Refused {{ error: {error:?}, .. }}")]
+#[display("{error}")]
 pub struct Refused<T> {
     error: Error,
     value: T,
@@ -141,18 +144,6 @@ impl<T> Refused<T> {
     /// Both.
     pub fn into_parts(self) -> (Error, T) {
         (self.error, self.value)
-    }
-}
-
-impl<T> fmt::Debug for Refused<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Refused").field("error", &self.error).finish_non_exhaustive()
-    }
-}
-
-impl<T> fmt::Display for Refused<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error.fmt(f)
     }
 }
 

@@ -2,7 +2,10 @@
 
 use std::net::SocketAddr;
 
-use crate::channel::{Envelope, Fate, Fates, Payload, ReceiveError, RemoteHandle};
+use verbatim_core::channel::{Fate, Fates, RemoteHandle};
+
+use crate::memory::Payload;
+use crate::message::{Envelope, ReceiveError};
 use crate::{
     Allocation, Buffer, Buffers, Cause, Connection, Descriptor, Domain, Exposure, Incoming,
     Instant, Interruption, Listener, Opcode, Refused, RemoteMemory, Resources, Transfer, WorkError,
@@ -148,8 +151,21 @@ pub struct Completed {
     pub buffers: Buffers,
 }
 
+/// A message from [`poll_received`](crate::Endpoint::poll_received).
+///
+/// It stands for the [`Event::Received`] of a receive that has succeeded.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Received {
+    /// The value that was given with the receive.
+    pub context: u64,
+    /// Its channel, tag and length.
+    pub envelope: Envelope,
+    /// Its bytes.
+    pub payload: Payload,
+}
+
 impl From<Completed> for Event {
-    #[inline]
     fn from(Completed { connection, context, opcode, transfer, buffers }: Completed) -> Self {
         Self::Completed { connection, context, opcode, result: Ok(transfer), buffers }
     }

@@ -2,7 +2,6 @@
 //!
 //! Handles are plain values. One that is out of date, or from another endpoint, is refused.
 
-use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use verbatim_core::id::{ConnectionId, ListenerId};
@@ -22,27 +21,26 @@ impl Tag {
 macro_rules! handle {
     ($(#[$doc:meta])* $name:ident($id:ty) $({ $($field:ident: $type:ty),* })?) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(derive_more::Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[debug("{:?}", self.id)]
         pub struct $name {
             pub(crate) id: $id,
             pub(crate) tag: Tag,
             $($(pub(crate) $field: $type,)*)?
-        }
-
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.id.fmt(f)
-            }
         }
     };
 }
 
 handle!(
     /// A connection, across all its attempts. It lasts until it is [removed](crate::Endpoint::remove).
+    #[derive(derive_more::Display)]
+    #[display("{}", self.id)]
     Connection(ConnectionId)
 );
 handle!(
     /// A listener. It lasts until its [`ListenerClosed`](crate::Event::ListenerClosed).
+    #[derive(derive_more::Display)]
+    #[display("{}", self.id)]
     Listener(ListenerId)
 );
 handle!(
@@ -57,7 +55,14 @@ handle!(
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Subject {
     Raw { id: OperationId, connection: ConnectionId, key: u32 },
-    Channel(crate::channel::Pass),
+    Channel(Pass),
+}
+
+/// Names an operation on a channel. Its key is used again at once, and its serial number not for a long time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Pass {
+    pub(crate) key: verbatim_core::channel::Key,
+    pub(crate) serial: u32,
 }
 
 impl Connection {
@@ -71,17 +76,5 @@ impl Listener {
     /// Its name in logs and traces.
     pub const fn id(self) -> ListenerId {
         self.id
-    }
-}
-
-impl fmt::Display for Connection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.id.fmt(f)
-    }
-}
-
-impl fmt::Display for Listener {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.id.fmt(f)
     }
 }

@@ -7,7 +7,7 @@ use verbatim_core::device::{Attachment, ReadDepths};
 use verbatim_core::{Rejection, Request};
 
 use crate::handle::Tag;
-use crate::mailbox::{Mail, Mailbox};
+use crate::mail::{Mail, Mailbox};
 use crate::tcp::SharedLine;
 use crate::{Instant, Listener, Refused};
 
@@ -17,10 +17,10 @@ use crate::{Instant, Listener, Refused};
 /// Dropping it rejects. The listener's endpoint must go on being polled meanwhile.
 #[derive(Debug)]
 #[must_use = "dropping a request rejects it"]
-pub struct Incoming(pub(crate) Box<Pending>);
+pub struct Incoming(pub(crate) Box<Unanswered>);
 
 #[derive(Debug)]
-pub(crate) struct Pending {
+pub(crate) struct Unanswered {
     pub(crate) request: Request,
     pub(crate) tag: Tag,
     pub(crate) host: usize,
@@ -87,14 +87,11 @@ impl Incoming {
     }
 }
 
-impl Drop for Pending {
+impl Drop for Unanswered {
     fn drop(&mut self) {
         if let Some(home) = &self.home {
-            home.send(Mail::Answer(
-                self.request.listener(),
-                self.request.id(),
-                self.verdict.take(),
-            ));
+            let (listener, id) = (self.request.listener(), self.request.id());
+            home.send(Mail::Answer(listener, id, self.verdict.take()));
         }
     }
 }

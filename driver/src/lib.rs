@@ -91,20 +91,18 @@ mod cancel;
 pub mod channel;
 #[cfg(feature = "conformance")]
 pub mod conformance;
-mod counters;
+mod custody;
 mod endpoint;
 mod error;
 mod event;
 mod handle;
-mod history;
 mod incoming;
-pub mod journal;
-mod loans;
-mod mailbox;
+mod mail;
 mod memory;
+mod message;
+mod observe;
 mod poller;
 mod tcp;
-mod throttle;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 #[cfg(feature = "trace")]
@@ -113,16 +111,17 @@ mod work;
 
 pub use address::{Address, ParseAddressError};
 pub use cancel::CancelToken;
-pub use counters::{ConnectionCounters, Counters, DeviceCounters, Latency, Tally, Traffic};
 pub use endpoint::Endpoint;
 pub use error::{Error, Refused};
 pub use event::{Completed, Event};
 pub use handle::{Connection, Exposure, Listener, Operation};
-pub use history::History;
 pub use incoming::Incoming;
 pub use memory::{
     Allocation, Buffer, Buffers, Domain, ExposedMemory, ExposedRegion, OpaqueBuffer, Pool,
     SharedBuffer,
+};
+pub use observe::{
+    ConnectionCounters, Counters, DeviceCounters, History, Latency, Tally, Traffic, journal,
 };
 pub use verbatim_core::action::{Access, Capacity, Protection};
 pub use verbatim_core::handshake::{Descriptor, DescriptorError, HandshakeError};

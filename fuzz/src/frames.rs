@@ -99,7 +99,7 @@ pub fn packet(dice: &mut Dice, acknowledged: &mut u32) -> Vec<u8> {
         *acknowledged = acknowledged.wrapping_add(dice.number() as u32);
         (header.acknowledged, header.credits) = (*acknowledged, dice.number() as u16);
         let flags = [Flags::ANSWER, Flags::STARVED, Flags::MESSAGES_BLOCKED, Flags::STREAM_BLOCKED];
-        header.flags = dice.maybe(|dice| dice.one_of(flags)).unwrap_or(Flags::NONE);
+        header.flags = dice.maybe(|dice| dice.one_of(flags)).unwrap_or(Flags::empty());
     }
     if shape & 8 != 0 {
         (header.message_budget, header.stream_budget) = (dice.length(), dice.length());

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use verbatim_mock::{Mock, Profile};
 use verbatim_rdma::channel::{ChannelConfig, Filter};
 use verbatim_rdma::{Connection, Event};
-use verbatim_tests::channel::{A, B, Rig};
+use verbatim_tests::channel::{A, B, Pair};
 
 const ROUNDS: usize = 9;
 const MOST: f64 = 15.0;
 
 /// A name, the smaller size, and the work, which gives the time of its part that counts.
-type Case = (&'static str, u64, fn(&mut Rig<Mock>, Connection, u64) -> Duration);
+type Case = (&'static str, u64, fn(&mut Pair<Mock>, Connection, u64) -> Duration);
 
 const CASES: &[Case] = &[
     ("deadlines that pass", 10_000, deadlines),
@@ -41,23 +41,23 @@ fn shuffled(count: u64) -> Vec<u64> {
     numbers
 }
 
-fn send(rig: &mut Rig<Mock>, channel: Connection, numbers: impl IntoIterator<Item = u64>) {
+fn send(rig: &mut Pair<Mock>, channel: Connection, numbers: impl IntoIterator<Item = u64>) {
     for number in numbers {
         rig.until(|rig| rig[A].send_copy(channel, number << 8 | 1, &[]).is_ok());
     }
     rig.run_for(Duration::from_millis(10));
 }
 
-fn take_all(rig: &mut Rig<Mock>, count: u64) {
+fn take_all(rig: &mut Pair<Mock>, count: u64) {
     let mut left = count;
     rig.until(|rig| {
-        left -= rig[B].events.drain(..).filter(|it| matches!(it, Event::Received { .. })).count()
+        left -= rig.inboxes[B].drain(..).filter(|it| matches!(it, Event::Received { .. })).count()
             as u64;
         left == 0
     });
 }
 
-fn deadlines(rig: &mut Rig<Mock>, _: Connection, count: u64) -> Duration {
+fn deadlines(rig: &mut Pair<Mock>, _: Connection, count: u64) -> Duration {
     let at = rig[B].now() + Duration::from_secs(1);
     timed(|| {
         for number in 0..count {
@@ -68,7 +68,7 @@ fn deadlines(rig: &mut Rig<Mock>, _: Connection, count: u64) -> Duration {
     })
 }
 
-fn posted(rig: &mut Rig<Mock>, channel: Connection, count: u64) -> Duration {
+fn posted(rig: &mut Pair<Mock>, channel: Connection, count: u64) -> Duration {
     let order = shuffled(count);
     timed(|| {
         (0..count).for_each(|number| _ = rig[B].receive_vec(masked(number), 0).unwrap());
@@ -77,7 +77,7 @@ fn posted(rig: &mut Rig<Mock>, channel: Connection, count: u64) -> Duration {
     })
 }
 
-fn unexpected(rig: &mut Rig<Mock>, channel: Connection, count: u64) -> Duration {
+fn unexpected(rig: &mut Pair<Mock>, channel: Connection, count: u64) -> Duration {
     send(rig, channel, shuffled(count));
     timed(|| {
         (0..count).for_each(|number| _ = rig[B].receive_vec(masked(number), 0).unwrap());
@@ -85,7 +85,7 @@ fn unexpected(rig: &mut Rig<Mock>, channel: Connection, count: u64) -> Duration 
     })
 }
 
-fn cancels(rig: &mut Rig<Mock>, channel: Connection, count: u64) -> Duration {
+fn cancels(rig: &mut Pair<Mock>, channel: Connection, count: u64) -> Duration {
     send(rig, channel, 0..count);
     let receives: Vec<_> =
         (0..count).map(|_| rig[B].receive_vec(Filter::ANY, 0).unwrap()).collect();
@@ -101,7 +101,7 @@ fn main() -> ExitCode {
     for &(name, size, work) in CASES {
         let mut least = [Duration::MAX; 2];
         for (which, count) in [size, size * 10].into_iter().enumerate().cycle().take(2 * ROUNDS) {
-            let mut rig = Rig::mock(0, Profile::Roce);
+            let mut rig = Pair::mock(0, Profile::Roce);
             let [channel, _] = rig.open(ChannelConfig::new().message_budget(1 << 20));
             least[which] = least[which].min(work(&mut rig, channel, count));
         }

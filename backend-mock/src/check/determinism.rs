@@ -1,7 +1,8 @@
 //! The same inputs give the same outputs.
 //!
 //! An endpoint's journal is fed to a second, fresh engine. That engine is also the one that the
-//! other checkers watch, since it can be emptied after every input.
+//! other checkers watch, since it can be emptied after every input. `handover` and `packets` read
+//! the journal itself.
 
 use std::collections::VecDeque;
 
@@ -11,6 +12,8 @@ use verbatim_core::channel::NoMemory;
 use verbatim_core::id::Ticket;
 use verbatim_rdma::journal::Entry;
 
+use super::handover::Handover;
+use super::packets::Packets;
 use super::{Breach, Channels, Checked, Promise};
 use crate::world::World;
 
@@ -20,11 +23,14 @@ pub(crate) struct Shadow {
     /// What the endpoint has yet to take from its own engine.
     actions: VecDeque<(Ticket, Action)>,
     events: VecDeque<Event>,
+    handover: Handover,
+    packets: Packets,
 }
 
 impl Shadow {
     pub fn new(checked: Checked) -> Self {
-        Self { checked, actions: VecDeque::new(), events: VecDeque::new() }
+        let (actions, events, handover, packets) = Default::default();
+        Self { checked, actions, events, handover, packets }
     }
 
     pub fn follow(
@@ -37,6 +43,11 @@ impl Shadow {
             Err(Promise::Determinism
                 .broken(format!("a fresh engine gave {instead:?} for {entry:?}")))
         };
+        let endpoint = self.checked.endpoint;
+        let blame =
+            |promise: Promise| move |detail| promise.broken(format!("{endpoint}: {detail}"));
+        self.handover.check(entry).map_err(blame(Promise::Operations))?;
+        self.packets.check(entry, endpoint, world).map_err(blame(Promise::Buffers))?;
         match entry {
             Entry::Input(input, reply) => {
                 let output = self.checked.handle(input, &mut NoMemory, world, |_, _| {})?;

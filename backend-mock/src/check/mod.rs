@@ -6,8 +6,10 @@
 mod buffers;
 mod channels;
 mod determinism;
+mod handover;
 mod lifecycle;
 mod operations;
+mod packets;
 mod progress;
 mod readiness;
 mod resources;

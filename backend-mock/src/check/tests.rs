@@ -3,10 +3,11 @@
 use verbatim_core::action::{Action, CmId, Transition};
 use verbatim_core::id::{AttemptId, ConnectionId, Owner, Ticket};
 use verbatim_core::notice::{CmEvent, Notice};
-use verbatim_core::work::Opcode;
-use verbatim_core::{Cause, Engine, Event, Input, Target, WorkError};
-use verbatim_rdma::journal::{Answer, Entry};
+use verbatim_core::work::{Opcode, Segment};
+use verbatim_core::{Cause, Engine, Event, Input, Target, Work, WorkError};
+use verbatim_rdma::journal::{Answer, Entry, Told};
 
+use super::handover::Handover;
 use super::{Checked, Output, Promise, Shadow};
 use crate::explore::state::{CONNECTOR, State};
 use crate::{Exploration, Profile, Way, World};
@@ -176,4 +177,32 @@ fn a_stale_event_that_changes_a_connection_is_caught() {
         engine.handle(Input::Close { connection: CONNECTION }).unwrap();
     });
     assert_eq!(fed.unwrap_err().promise, Promise::Staleness);
+}
+
+#[test]
+fn a_final_event_that_the_driver_changes_or_drops_is_caught() {
+    let at = |address| Segment { address, length: 0, key: 1 };
+    let verdict = |last: Entry| {
+        let mut work = Work::new(Opcode::Receive, &[]);
+        work.segments = vec![at(64)].into();
+        let post = Input::Post { connection: CONNECTION, work, context: 0 };
+        let entries =
+            [Entry::Input(post, Ok(Answer::Done)), Entry::Lent(7), Entry::Event(flushed(0)), last];
+        let mut handover = Handover::default();
+        entries.iter().try_for_each(|entry| handover.check(entry))
+    };
+    let told = |context, succeeded, length, address| {
+        Entry::Told(Told::Final { context, succeeded, length, buffers: vec![at(address)] })
+    };
+    assert_eq!(verdict(told(7, false, 0, 64)), Ok(()));
+    let dropped = Entry::Event(Event::Timer { key: 0 });
+    for wrong in [
+        told(8, false, 0, 64),
+        told(7, true, 0, 64),
+        told(7, false, 1, 64),
+        told(7, false, 0, 128),
+        dropped,
+    ] {
+        assert!(verdict(wrong.clone()).is_err(), "{wrong:?}");
+    }
 }

@@ -8,7 +8,7 @@ use verbatim_core::channel::wire::Packet;
 use verbatim_core::channel::{self, ChannelConfig, Need, Place};
 use verbatim_core::failure::Errno;
 use verbatim_core::id::{ConnectionId, DeviceId, ListenerId, Ticket};
-use verbatim_core::work::{Batch, Segment};
+use verbatim_core::work::{Batch, Segment, Slot};
 use verbatim_core::{
     Config, Engine, EngineConfig, Event, Input, ListenConfig, Refusal, Setup, Target,
 };
@@ -177,9 +177,9 @@ impl State {
             self.feed(side, &Input::Flush, tamper)?
         {
             // Every request here has one segment.
-            let (requests, rows): (Vec<_>, Vec<_>) = requests.into_iter().unzip();
-            let (queue, segments) = (requests[0].opcode.queue(), rows.concat());
-            let batch = Batch::new(attempt, queue, &requests, &segments, 1);
+            let slots: Vec<_> = requests.iter().map(|(it, row)| Slot::new(*it, row[0])).collect();
+            let queue = slots[0].opcode().queue();
+            let batch = Batch::new(attempt, queue, &slots);
             if let Err(partial) =
                 self.world.post_in(self.endpoints[side], batch, doom.take(), &self.blocks)
             {
@@ -212,7 +212,7 @@ impl State {
         while let Some(need) = party.checked.engine.need() {
             let bytes;
             let answer = match need {
-                Need::Packet { block, offset, length } => {
+                Need::Packet { block, offset, length, .. } => {
                     bytes = view.blocks.take(side, block, offset..offset + length);
                     channel::Input::Packet(Packet::new(&bytes))
                 }

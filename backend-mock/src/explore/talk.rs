@@ -93,6 +93,23 @@ impl Memory for View<'_> {
         self.blocks.write(u64::from(Blocks::name(self.side, block)) << 32 | offset as u64, bytes);
     }
 
+    fn pack(
+        &mut self,
+        block: Block,
+        offset: usize,
+        head: [u8; 16],
+        from: Option<Key>,
+        range: Range<usize>,
+    ) {
+        let mut frame = head.to_vec();
+        self.gather(from, range, &mut frame);
+        self.fill(block, offset, &frame);
+    }
+
+    fn unpack(&mut self, block: Block, range: Range<usize>, into: &mut Vec<u8>) {
+        into.extend(self.blocks.take(self.side, block, range));
+    }
+
     fn free(&mut self, block: Block, leaked: bool) {
         if !leaked {
             self.blocks.0.remove(&Blocks::name(self.side, block));

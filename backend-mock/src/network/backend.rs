@@ -160,7 +160,7 @@ unsafe impl Backend for Mock {
     }
 
     fn seed(&mut self) -> u64 {
-        self.network().lock().random.next()
+        self.network().lock().random.draw()
     }
 
     fn has_virtual_time(&self) -> bool {

@@ -14,8 +14,8 @@ use verbatim_core::work::{Batch, Queue};
 use verbatim_rdma::backend::PartialPost;
 
 use super::ram::ProcessRam;
-use crate::random::Random;
 use crate::world::{Choice, EndpointId, HostId, World, call_of};
+use verbatim_core::Random;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Due {

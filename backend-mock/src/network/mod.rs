@@ -54,7 +54,7 @@ impl Network {
         let id = self.with(|fabric| {
             for device in &mut devices {
                 // In real time, a request that is never flushed would cost a real wait.
-                let drawn = if fabric.is_virtual() { fabric.random.next() } else { 0 };
+                let drawn = if fabric.is_virtual() { fabric.random.draw() } else { 0 };
                 device.habits.get_or_insert(Habits::nth(drawn));
             }
             fabric.world.add_host(devices)

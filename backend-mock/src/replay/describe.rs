@@ -30,9 +30,11 @@ pub(super) fn weight(entry: &Entry) -> Weight {
             Input::Completion(it) if matches!(it.status, Status::SUCCESS | Status::FLUSHED) => {
                 Weight::Traffic
             }
-            Input::Channel(channel::Input::Finish { .. } | channel::Input::EndStream { .. }) => {
-                Weight::Control
-            }
+            Input::Channel(
+                channel::Input::Finish { .. }
+                | channel::Input::Linger { .. }
+                | channel::Input::EndStream { .. },
+            ) => Weight::Control,
             Input::Tick { .. }
             | Input::Flush
             | Input::Post { .. }

@@ -36,7 +36,7 @@ pub fn play<T>(
 ) -> Result<T, Error> {
     let reader = Reader::new(Box::new(trace) as Box<dyn BufRead + Send>)?;
     let (seed, stage) = (reader.header().seed, Mutex::new(Stage::new(Script::new(reader))));
-    let shared = Arc::new(Shared { stage, last_id: AtomicU32::new(0) });
+    let shared = Arc::new(Playback { stage, last_id: AtomicU32::new(0) });
     let result = program(Player { shared: Arc::clone(&shared), seed });
     lock(&shared.stage).verdict().map(|()| result)
 }
@@ -44,7 +44,7 @@ pub fn play<T>(
 /// The backend that [`play`] gives to its program. It works in a mio loop.
 #[derive(Debug)]
 pub struct Player {
-    shared: Arc<Shared>,
+    shared: Arc<Playback>,
     seed: u64,
 }
 
@@ -61,12 +61,12 @@ impl Player {
     }
 }
 
-struct Shared {
+struct Playback {
     stage: Mutex<Stage>,
     last_id: AtomicU32,
 }
 
-impl Shared {
+impl Playback {
     /// From the top, away from the recorded ones.
     fn new_id(&self) -> u32 {
         u32::MAX - self.last_id.fetch_add(1, Ordering::Relaxed)
@@ -78,7 +78,7 @@ impl Shared {
     }
 }
 
-impl fmt::Debug for Shared {
+impl fmt::Debug for Playback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a trace")
     }
@@ -89,7 +89,7 @@ fn address(memory: NonNull<[u8]>) -> u64 {
 }
 
 // SAFETY: there is no peer, so a registration alone lets nothing touch its memory.
-unsafe impl Host for Shared {
+unsafe impl Host for Playback {
     fn identity(&self) -> usize {
         ptr::from_ref(self).addr()
     }

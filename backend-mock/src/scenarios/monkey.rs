@@ -112,13 +112,32 @@ impl Monkey {
             7 => Work::write(buffers, remote).fence(),
             8 => Work::read(buffers, remote),
             _ => {
-                let exposure = node.expose(connection, buffers, Access::RemoteReadWrite, 0);
+                let exposure =
+                    node.expose(connection, buffers, Access::RemoteReadWrite, self.calls.into());
                 self.exposures.extend(exposure);
                 return None;
             }
         };
-        self.operations.extend(node.post(connection, work, 0));
+        self.operations.extend(node.post(connection, work, self.calls.into()));
         None
+    }
+
+    fn post_several(&mut self, node: &mut Node) -> Option<()> {
+        let (connection, pool) = pick(node, &self.pools)?;
+        let buffers: Vec<_> = (0..3).map_while(|_| Self::buffer(node, &pool)).zip(100..).collect();
+        if node.random(2) == 0 {
+            node.send_all(connection, buffers).ok()
+        } else {
+            node.receive_all(connection, buffers).ok()
+        }
+    }
+
+    /// Takes events as a loop does that spins.
+    fn poll(&mut self, node: &mut Node) -> ProgramResult {
+        let mut done = Vec::new();
+        let other =
+            if node.random(2) == 0 { node.poll_busy() } else { node.poll_completed(&mut done) };
+        done.into_iter().map(Event::from).chain(other).try_for_each(|event| self.event(node, event))
     }
 
     fn call(&mut self, node: &mut Node) -> Option<()> {
@@ -144,6 +163,7 @@ impl Monkey {
             17 => pick(node, &self.listeners).and_then(|it| node.close_listener(it).ok())?,
             18 => self.listen(node, Setup::Cm),
             19 => node.flush(),
+            38 | 39 => self.post_several(node)?,
             _ => self.post(node)?,
         }
         None
@@ -187,6 +207,7 @@ impl Program for Monkey {
                 self.calls += 1;
                 self.call(node);
             }
+            Event::Completed { .. } => self.poll(node)?,
             _ => {}
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::random::Random;
+use verbatim_core::Random;
 
 macro_rules! troubles {
     ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {

@@ -12,8 +12,8 @@ use std::time::Duration;
 use verbatim_rdma::{CancelToken, Endpoint, EndpointConfig, Event, Instant};
 
 use super::{Mark, Summary};
-use crate::random::Random;
 use crate::{DeviceSpec, Mock, MockHost, Network};
+use verbatim_core::Random;
 
 /// An error, like a panic, fails the run.
 pub type ProgramResult = Result<(), Box<dyn Error>>;

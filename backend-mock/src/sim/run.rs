@@ -16,8 +16,8 @@ use super::program::{Commons, Letter, Role};
 use super::watch::Log;
 use super::{Mark, Node, NodeId, Plan, Program, ProgramResult, Scene, Simulation, Summary};
 use crate::check::{Channels, Checked, Shadow, contract, nothing_is_left};
-use crate::random::Random;
 use crate::{Breach, Fault, HostId, Network, Promise, Resource};
+use verbatim_core::Random;
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 const SIDE_CHANNEL_LATENCY: Duration = Duration::from_micros(20);
@@ -74,7 +74,7 @@ impl<'a> Run<'a> {
         let (network, mut random) = (Network::new(plan.seed), Random::new(plan.seed ^ 0x5eed));
         let commons = Commons {
             script: plan.script.iter().copied().collect(),
-            random: Random::new(random.next()),
+            random: Random::new(random.draw()),
             letters: Vec::new(),
             summary: Summary::default(),
         };

@@ -22,7 +22,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(100);
 const IWARP_REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Stage {
+pub(super) enum IdState {
     Created,
     ResolvingAddress,
     Addressed,
@@ -48,7 +48,7 @@ pub(super) struct Binding {
 pub(super) struct Id {
     /// Where its events go.
     pub endpoint: EndpointId,
-    pub stage: Stage,
+    pub stage: IdState,
     pub binding: Option<Binding>,
     pub link: Option<(Key, Side)>,
     pub ack_timeout: u8,
@@ -59,7 +59,7 @@ pub(super) struct Id {
 }
 
 impl Id {
-    pub fn new(endpoint: EndpointId, stage: Stage) -> Self {
+    pub fn new(endpoint: EndpointId, stage: IdState) -> Self {
         let (binding, link) = (None, None);
         let [over, owes_answer, leaked] = [false; 3];
         Self { endpoint, stage, binding, link, ack_timeout: 19, over, owes_answer, leaked }
@@ -72,7 +72,7 @@ impl World {
         found.ok_or(Stop::Broke("an id is used only from its creation to its destruction"))
     }
 
-    fn id_at(&mut self, key: Key, stage: Stage, order: &'static str) -> Verdict<&mut Id> {
+    fn id_at(&mut self, key: Key, stage: IdState, order: &'static str) -> Verdict<&mut Id> {
         let id = self.id(key)?;
         rule(id.stage == stage, order)?;
         require(!id.over, Errno::EINVAL)?;
@@ -92,7 +92,7 @@ impl World {
     pub(super) fn create_id(&mut self, key: Key) -> Verdict {
         rule(!self.ids.contains_key(&Holder::Attempt(key)), "an attempt has one id")?;
         self.host_mut(key.endpoint.host).take(Resource::CmIds, 1)?;
-        self.ids.insert(Holder::Attempt(key), Id::new(key.endpoint, Stage::Created));
+        self.ids.insert(Holder::Attempt(key), Id::new(key.endpoint, IdState::Created));
         Ok(())
     }
 
@@ -103,7 +103,7 @@ impl World {
         peer: SocketAddr,
         timeout: Duration,
     ) -> Verdict {
-        self.id_at(key, Stage::Created, "an address is resolved once, on a new id")?;
+        self.id_at(key, IdState::Created, "an address is resolved once, on a new id")?;
         rule(timeout.as_millis() > 0, "a timeout is at least a millisecond")?;
         require(source.is_none_or(|it| it.is_ipv4() == peer.is_ipv4()), Errno::EINVAL)?;
         let host = key.endpoint.host;
@@ -131,24 +131,24 @@ impl World {
         let local = SocketAddr::new(local, port);
         let id = self.id(key)?;
         id.binding = Some(Binding { site, local, peer, peer_site });
-        self.start_resolving(key, Stage::ResolvingAddress, timeout)
+        self.start_resolving(key, IdState::ResolvingAddress, timeout)
     }
 
     pub(super) fn set_options(&mut self, key: Key, ack_timeout: Option<u8>) -> Verdict {
         let id = self.id(key)?;
-        let early = id.stage <= Stage::Addressed || id.stage == Stage::Requested;
+        let early = id.stage <= IdState::Addressed || id.stage == IdState::Requested;
         rule(early, "options are set before the route is resolved or the request accepted")?;
         id.ack_timeout = ack_timeout.unwrap_or(id.ack_timeout);
         Ok(())
     }
 
     pub(super) fn resolve_route(&mut self, key: Key, timeout: Duration) -> Verdict {
-        self.id_at(key, Stage::Addressed, "a route is resolved once, after the address")?;
+        self.id_at(key, IdState::Addressed, "a route is resolved once, after the address")?;
         rule(timeout.as_millis() > 0, "a timeout is at least a millisecond")?;
-        self.start_resolving(key, Stage::ResolvingRoute, timeout)
+        self.start_resolving(key, IdState::ResolvingRoute, timeout)
     }
 
-    fn start_resolving(&mut self, key: Key, stage: Stage, timeout: Duration) -> Verdict {
+    fn start_resolving(&mut self, key: Key, stage: IdState, timeout: Duration) -> Verdict {
         self.id(key)?.stage = stage;
         self.agenda.soon(key.own(Kind::Resolve));
         self.agenda.after(timeout, key.own(Kind::Timeout));
@@ -161,16 +161,16 @@ impl World {
         let device = self.device(site);
         // iWARP asks nobody, and RoCE only for the address.
         let asks = device.is(Profile::InfiniBand)
-            || (device.is(Profile::Roce) && stage == Stage::ResolvingAddress);
+            || (device.is(Profile::Roce) && stage == IdState::ResolvingAddress);
         let answers = |peer| self.ports_meet(site, peer) && self.device(peer).has_address;
         if asks && !peer_site.is_some_and(answers) {
             return self.agenda.park(key.own(Kind::Resolve));
         }
-        let (next, event) = if stage == Stage::ResolvingAddress {
+        let (next, event) = if stage == IdState::ResolvingAddress {
             let attachment = device.attachment(site, local.ip());
-            (Stage::Addressed, CmEvent::AddressResolved { attachment, local })
+            (IdState::Addressed, CmEvent::AddressResolved { attachment, local })
         } else {
-            (Stage::Routed, CmEvent::RouteResolved)
+            (IdState::Routed, CmEvent::RouteResolved)
         };
         self.agenda.cancel(key.own(Kind::Timeout));
         self.ids.entry(Holder::Attempt(key)).and_modify(|id| id.stage = next);
@@ -193,7 +193,7 @@ impl World {
     }
 
     pub(super) fn connect(&mut self, key: Key, parameters: &Parameters) -> Verdict {
-        let id = self.id_at(key, Stage::Routed, "a connect follows the route, once")?;
+        let id = self.id_at(key, IdState::Routed, "a connect follows the route, once")?;
         let binding = id.binding.ok_or(Stop::Failed(Errno::EINVAL))?;
         let number = self.check_parameters(key, parameters, 56)?;
         let iwarp = self.device(binding.site).is(Profile::Iwarp);
@@ -208,7 +208,7 @@ impl World {
             self.queue_pair(key)?.link = Some((key, Side::Connector));
         }
         let id = self.id(key)?;
-        (id.stage, id.link) = (Stage::Connecting, Some((key, Side::Connector)));
+        (id.stage, id.link) = (IdState::Connecting, Some((key, Side::Connector)));
         self.open_link(key, binding, far, number, parameters);
         let timeout = if iwarp { IWARP_REPLY_TIMEOUT } else { HANDSHAKE_TIMEOUT };
         self.agenda.after(timeout, key.own(Kind::Timeout));
@@ -218,7 +218,7 @@ impl World {
     /// On iWARP, teardown waits until a connect has been answered.
     pub(super) fn await_connect(&self, key: Key) -> Verdict {
         match self.ids.get(&Holder::Attempt(key)) {
-            Some(id) if id.stage == Stage::Connecting && !id.over && self.is_iwarp(id) => {
+            Some(id) if id.stage == IdState::Connecting && !id.over && self.is_iwarp(id) => {
                 Err(Stop::Blocked)
             }
             _ => Ok(()),
@@ -247,7 +247,7 @@ impl World {
     }
 
     pub(super) fn accept(&mut self, key: Key, parameters: &Parameters, doomed: Verdict) -> Verdict {
-        let id = self.id_at(key, Stage::Requested, "only a request is accepted, once")?;
+        let id = self.id_at(key, IdState::Requested, "only a request is accepted, once")?;
         let (link, _) = id.link.ok_or(Stop::Failed(Errno::EINVAL))?;
         let number = self.check_parameters(key, parameters, 196)?;
         let offered = self.links[&link].end(Side::Connector).parameters.reads;
@@ -269,7 +269,7 @@ impl World {
             );
             self.become_established(key, Greeting::default());
         } else {
-            self.id(key)?.stage = Stage::Accepted;
+            self.id(key)?.stage = IdState::Accepted;
             self.agenda.after(HANDSHAKE_TIMEOUT, key.own(Kind::Timeout));
         }
         Ok(())
@@ -277,18 +277,18 @@ impl World {
 
     pub(super) fn establish(&mut self, key: Key) -> Verdict {
         let order = "rdma_establish follows a connect response, once, and never on iWARP";
-        let link = self.id_at(key, Stage::Responded, order)?.link;
+        let link = self.id_at(key, IdState::Responded, order)?.link;
         let ready = self.queue_pair(key)?.state >= State::ReadyToSend;
         rule(ready, "a queue pair is moved to RTS before its connection is established")?;
-        self.id(key)?.stage = Stage::Established;
+        self.id(key)?.stage = IdState::Established;
         self.send_to_peer(link, Kind::ReadyToUse);
         Ok(())
     }
 
     pub(super) fn notify_established(&mut self, key: Key) -> Verdict {
         let id = self.id(key)?;
-        require(id.stage < Stage::Established, Errno::EISCONN)?;
-        require(id.stage == Stage::Accepted && !id.over, Errno::EINVAL)?;
+        require(id.stage < IdState::Established, Errno::EISCONN)?;
+        require(id.stage == IdState::Accepted && !id.over, Errno::EINVAL)?;
         self.note("rdma_notify finished a handshake");
         self.become_established(key, Greeting::default());
         Ok(())
@@ -302,14 +302,15 @@ impl World {
         if id.owes_answer {
             self.id(key)?.owes_answer = false;
             self.send_to_peer(id.link, Kind::DisconnectReply);
-        } else if let (Stage::Established, false, Some((link, side))) = (id.stage, id.over, id.link)
+        } else if let (IdState::Established, false, Some((link, side))) =
+            (id.stage, id.over, id.link)
         {
             if self.is_iwarp(&id) {
                 let close = |it: &mut Box<QueuePair>| it.state = it.state.max(State::Closing);
                 self.queue_pairs.entry(key).and_modify(close);
                 self.hang_up(link, side);
             } else {
-                self.id(key)?.stage = Stage::Disconnecting;
+                self.id(key)?.stage = IdState::Disconnecting;
                 self.send_to_peer(id.link, Kind::DisconnectRequest);
                 self.agenda.after(HANDSHAKE_TIMEOUT, key.own(Kind::Timeout));
             }

@@ -13,7 +13,7 @@ use verbatim_core::failure::Errno;
 use verbatim_core::id::RequestId;
 use verbatim_core::notice::{Arrival, CmEvent, Greeting, Notice};
 
-use super::cm::{Binding, Id, Stage};
+use super::cm::{Binding, Id, IdState};
 use super::iwarp::Packet;
 use super::queue_pair::State;
 use super::{Holder, HostId, Key, Kind, Profile, Resource, Side, Site, World};
@@ -161,9 +161,9 @@ impl World {
         }
         match (kind, holder.zip(stage)) {
             (Kind::Request, _) => self.receive_request(key),
-            (Kind::Reply, Some((_, Stage::Connecting))) => self.receive_reply(key),
+            (Kind::Reply, Some((_, IdState::Connecting))) => self.receive_reply(key),
             (Kind::Reply, _) => self.send_rejection(key, side, STALE, &[]),
-            (Kind::ReadyToUse, Some((Holder::Attempt(acceptor), Stage::Accepted))) => {
+            (Kind::ReadyToUse, Some((Holder::Attempt(acceptor), IdState::Accepted))) => {
                 self.become_established(acceptor, Greeting::default());
             }
             (Kind::Reject, Some((holder, _))) => {
@@ -171,7 +171,7 @@ impl World {
                 self.end_id(holder, CmEvent::Rejected { status, data });
             }
             (Kind::DisconnectRequest, Some((holder, stage))) => {
-                if stage == Stage::Accepted {
+                if stage == IdState::Accepted {
                     self.note("a disconnect overtook the handshake");
                 }
                 self.ids.entry(holder).and_modify(|id| id.owes_answer = true);
@@ -225,7 +225,7 @@ impl World {
         let request = RequestId(host.fresh_name());
         let holder = Holder::Request(site.host, request);
         let (binding, link) = (Some(binding), Some((key, Side::Acceptor)));
-        self.ids.insert(holder, Id { binding, link, ..Id::new(endpoint, Stage::Requested) });
+        self.ids.insert(holder, Id { binding, link, ..Id::new(endpoint, IdState::Requested) });
         self.links.entry(key).and_modify(|link| link.end_mut(Side::Acceptor).holder = Some(holder));
         self.notify(endpoint, Notice::Request { listener, request, arrival });
     }
@@ -244,7 +244,7 @@ impl World {
             self.unblock(key);
         } else {
             self.agenda.cancel(key.own(Kind::Timeout));
-            self.ids.entry(Holder::Attempt(key)).and_modify(|id| id.stage = Stage::Responded);
+            self.ids.entry(Holder::Attempt(key)).and_modify(|id| id.stage = IdState::Responded);
             self.tell(key, CmEvent::ConnectResponse(greeting));
         }
     }
@@ -264,18 +264,18 @@ impl World {
 
     pub(super) fn become_established(&mut self, key: Key, greeting: Greeting) {
         self.agenda.cancel(key.own(Kind::Timeout));
-        self.ids.entry(Holder::Attempt(key)).and_modify(|id| id.stage = Stage::Established);
+        self.ids.entry(Holder::Attempt(key)).and_modify(|id| id.stage = IdState::Established);
         self.tell(key, CmEvent::Established(greeting));
     }
 
     pub(super) fn awaits_handshake(&self, key: Key) -> bool {
-        self.ids.get(&Holder::Attempt(key)).is_some_and(|id| id.stage == Stage::Accepted)
+        self.ids.get(&Holder::Attempt(key)).is_some_and(|id| id.stage == IdState::Accepted)
     }
 
     /// The connection is over for this id. Until a request is accepted, it hears nothing of that.
     pub(super) fn end_id(&mut self, holder: Holder, event: CmEvent) {
         let Some(id) = self.ids.get_mut(&holder) else { return };
-        let heard = !std::mem::replace(&mut id.over, true) && id.stage != Stage::Requested;
+        let heard = !std::mem::replace(&mut id.over, true) && id.stage != IdState::Requested;
         if let Holder::Attempt(key) = holder {
             self.agenda.cancel(key.own(Kind::Timeout));
             self.agenda.cancel(key.own(Kind::Resolve));
@@ -290,9 +290,9 @@ impl World {
         let Some(id) = self.ids.get(&Holder::Attempt(key)) else { return };
         let status = -Errno::ETIMEDOUT.0;
         let event = match id.stage {
-            Stage::ResolvingAddress => CmEvent::AddressError { status },
-            Stage::ResolvingRoute => CmEvent::RouteError { status },
-            Stage::Disconnecting => CmEvent::Disconnected,
+            IdState::ResolvingAddress => CmEvent::AddressError { status },
+            IdState::ResolvingRoute => CmEvent::RouteError { status },
+            IdState::Disconnecting => CmEvent::Disconnected,
             _ => CmEvent::Unreachable { status },
         };
         if let Some((link, side)) = id.link.filter(|_| self.is_iwarp(id)) {
@@ -310,13 +310,15 @@ impl World {
         let Id { stage, link: from @ Some((link, side)), .. } = *id else { return };
         let iwarp = self.is_iwarp(&self.ids[&holder]);
         match stage {
-            Stage::Requested if !was_over => self.send_rejection(link, side, REFUSED, data),
+            IdState::Requested if !was_over => self.send_rejection(link, side, REFUSED, data),
             _ if iwarp => self.hang_up(link, side),
             _ if owed_answer => self.send_to_peer(from, Kind::DisconnectReply),
             _ if was_over => {}
-            Stage::Connecting => self.send_rejection(link, side, GAVE_UP, data),
-            Stage::Established => self.send_to_peer(from, Kind::DisconnectRequest),
-            Stage::Responded | Stage::Accepted => self.send_rejection(link, side, REFUSED, data),
+            IdState::Connecting => self.send_rejection(link, side, GAVE_UP, data),
+            IdState::Established => self.send_to_peer(from, Kind::DisconnectRequest),
+            IdState::Responded | IdState::Accepted => {
+                self.send_rejection(link, side, REFUSED, data)
+            }
             _ => {}
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use verbatim_core::notice::CmEvent;
 use verbatim_core::work::{Opcode, Status, WorkRequest};
 
-use super::cm::Stage;
+use super::cm::IdState;
 use super::queue_pair::State;
 use super::{Holder, Key, Kind, Ram, Side, World};
 
@@ -152,10 +152,10 @@ impl World {
         let Some(holder) = self.links.get(&link).and_then(|it| it.end(side).holder) else { return };
         let Some(id) = self.ids.get(&holder) else { return };
         let event = match id.stage {
-            Stage::Connecting => CmEvent::Rejected { status: -104, data: Vec::new() },
+            IdState::Connecting => CmEvent::Rejected { status: -104, data: Vec::new() },
             _ => CmEvent::Disconnected,
         };
-        if let (Holder::Attempt(key), Stage::Established) = (holder, id.stage) {
+        if let (Holder::Attempt(key), IdState::Established) = (holder, id.stage) {
             self.fail_queue_pair(key);
         }
         self.end_id(holder, event);

@@ -4,7 +4,7 @@ use verbatim_core::action::{Route, Transition};
 use verbatim_core::device::GidKind;
 use verbatim_core::failure::Errno;
 
-use super::cm::{Id, Stage};
+use super::cm::{Id, IdState};
 use super::queue_pair::{Aim, QueuePair, Sending, State};
 use super::rule::{Stop, Verdict, require, rule};
 use super::{Key, Profile, Side, Site, World};
@@ -157,18 +157,18 @@ impl World {
     /// `rdma_init_qp_attr` for INIT: the port, and whether it grants remote access.
     fn managed_init(&mut self, key: Key, site: Site) -> Verdict<(Site, bool)> {
         let &mut Id { stage, binding, over, .. } = self.id(key)?;
-        let here = |it: &Site| stage >= Stage::Addressed && self.home(*it) == self.home(site);
+        let here = |it: &Site| stage >= IdState::Addressed && self.home(*it) == self.home(site);
         let bound = binding.map(|it| it.site).filter(here);
         let bound =
             bound.ok_or(Stop::Broke("a queue pair is on the device that its id is bound to"))?;
         require(!over, Errno::EINVAL)?;
-        Ok((bound, stage >= Stage::Responded))
+        Ok((bound, stage >= IdState::Responded))
     }
 
     /// `rdma_init_qp_attr` for RTR and RTS, and how many reads the peer serves.
     fn managed_path(&mut self, key: Key) -> Verdict<(Aim, Sending, u8)> {
         let &mut Id { stage, link, over, ack_timeout, .. } = self.id(key)?;
-        rule(stage >= Stage::Responded, "RTR and RTS wait for the peer's request or response")?;
+        rule(stage >= IdState::Responded, "RTR and RTS wait for the peer's request or response")?;
         let (name, side) = link.filter(|_| !over).ok_or(Stop::Failed(Errno::EINVAL))?;
         let link = &self.links[&name];
         let (ours, theirs) = (self.device(link.end(side).site), link.end(side.other()));

@@ -6,7 +6,7 @@ use verbatim_core::action::{
 use verbatim_core::device::Mtu;
 use verbatim_core::failure::Errno;
 use verbatim_core::id::{AttemptId, CompletionQueueId, DeviceId, DomainId, Owner, Ticket};
-use verbatim_core::work::{Batch, Completion, Opcode, Segment, Status, WorkId, WorkRequest};
+use verbatim_core::work::{Batch, Completion, Opcode, Segment, Slot, Status, WorkId, WorkRequest};
 use verbatim_mock::{DeviceSpec, EndpointId, Fault, Habits, HostId, LatePost, Profile, World};
 use verbatim_rdma::backend::Report;
 
@@ -107,16 +107,9 @@ impl Bench {
         (request.id, request.opcode, request.signalled, request.segments) =
             (WorkId(9), opcode, true, 1);
         change(&mut request);
-        let segments =
-            [Segment { address: self.region.address, length, key: self.region.local_key }];
-        let requests = [request];
-        self.world
-            .post(
-                self.ends[side],
-                Batch::new(ATTEMPT, opcode.queue(), &requests, &segments, 1),
-                None,
-            )
-            .is_ok()
+        let segment = Segment { address: self.region.address, length, key: self.region.local_key };
+        let slots = [Slot::new(request, segment)];
+        self.world.post(self.ends[side], Batch::new(ATTEMPT, opcode.queue(), &slots), None).is_ok()
     }
 
     fn send(&mut self) -> bool {

@@ -12,9 +12,10 @@ use verbatim_rdma::backend::id::{AttemptId, CompletionQueueId, DomainId, Owner, 
 use verbatim_rdma::backend::{Host, Report};
 
 use super::Verbs;
-use crate::cm::{Entry, Id};
+use crate::cm::Entry;
 use crate::device::Recipient;
 use crate::error::Result;
+use crate::id::Id;
 use crate::queue_pair::{Needs, QueuePair};
 use crate::workers::Job;
 
@@ -131,7 +132,9 @@ impl Verbs {
                 let entry = self.cm.remove(id).ok_or(missing(Call::DestroyId))?;
                 let lane = Lane::for_teardown(Some(&entry));
                 let entry = self.cm.leaving.keep(entry);
-                let id = entry.and_then(|entry| self.host.stranded.keep(entry, &self.host));
+                let id = entry.and_then(|entry| {
+                    self.host.stranded.keep(&entry.id, || entry.cut_off(&self.host))
+                });
                 lane.run(|| id.map_or(Ok(()), Id::destroy_shared))
             }
             other => self.plan_on_id(other),

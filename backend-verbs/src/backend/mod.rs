@@ -26,7 +26,7 @@ use crate::error::{OpenError, Result};
 use crate::fork::Process;
 use crate::handle::watch;
 use crate::host::SharedHost;
-use crate::mailbox::{Mail, Mailbox};
+use crate::mail::{Mail, Mailbox};
 use crate::post::Poster;
 use crate::queue_pair::QueuePair;
 use crate::workers::Workers;

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use verbatim_rdma::backend::device::ReadDepths;
 use verbatim_rdma::backend::notice::{CmEvent, Greeting};
 
-use super::Channel;
+use crate::id::Channel;
 use crate::sys::{self, rdma_cm_id};
 
 /// A copy of an event that has been acknowledged. So its ids may already be gone, unless the

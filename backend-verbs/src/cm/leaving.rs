@@ -37,7 +37,7 @@ impl Leaving {
     }
 
     /// A request that is repeated while rxe's link is down does the harm that
-    /// [`Stranded`](super::Stranded) describes.
+    /// [`Stranded`](crate::id::Stranded) describes.
     pub fn port_down(&mut self, device: DeviceId) {
         self.0.retain(|_, entry| !entry.bound.is_some_and(|it| it.rxe && it.device == device));
     }

@@ -1,9 +1,8 @@
 //! One backend's rdma_cm channel, and the ids whose events arrive on it.
 
 mod event;
-mod id;
+
 mod leaving;
-mod stranded;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,19 +14,18 @@ use verbatim_rdma::backend::id::{AttemptId, DeviceId, RequestId};
 use verbatim_rdma::backend::notice::{Arrival, CmEvent, DeviceEvent, Notice};
 
 use self::event::Event;
-pub(crate) use self::id::Id;
+
 use self::leaving::Leaving;
-pub(crate) use self::stranded::Stranded;
+
 use crate::error::Result;
 use crate::handle::{Handle, set_nonblocking, watch};
 use crate::host::{SharedHost, fresh_number};
-use crate::mailbox::lock;
+use crate::id::{Channel, Id};
+use crate::mail::lock;
 use crate::survey::explain;
-use crate::sys::{self, rdma_event_channel};
+use crate::sys;
 
 pub(crate) const TOKEN: mio::Token = mio::Token(0);
-
-pub(crate) type Channel = Handle<rdma_event_channel>;
 
 #[derive(Debug)]
 pub(crate) struct Entry {
@@ -59,14 +57,14 @@ impl Entry {
         self.bound.is_some_and(|bound| bound.iwarp)
     }
 
-    /// Its device, if that is rxe and the link is down: see [`Stranded`].
+    /// Its device, if that is rxe and the link is down: see [`Stranded`](crate::id::Stranded).
     pub fn cut_off(&self, host: &SharedHost) -> Option<DeviceId> {
         let id = self.bound.filter(|bound| bound.rxe)?.device;
         host.device(id, Call::QueryPort).ok()?.has_port_down().then_some(id)
     }
 
     fn bind(&mut self, host: &SharedHost) -> Result<Attachment> {
-        let (device, attachment) = self.id.attachment(host)?;
+        let (device, attachment) = self.id.attachment(|it| host.identify(it))?;
         self.bound = Some(Bound {
             device: device.id(),
             iwarp: device.is_iwarp(),
@@ -137,7 +135,8 @@ impl ConnectionManager {
     /// The id of a request that is still unanswered, and whether it came over iWARP.
     pub fn take_request(&self, request: RequestId) -> Option<(Id, bool)> {
         let id = lock(&self.host.requests).remove(&request)?;
-        let iwarp = id.attachment(&self.host).is_ok_and(|(device, _)| device.is_iwarp());
+        let iwarp =
+            id.attachment(|it| self.host.identify(it)).is_ok_and(|(device, _)| device.is_iwarp());
         Some((id, iwarp))
     }
 
@@ -194,7 +193,7 @@ impl ConnectionManager {
         let CmId::Listener(listener) = *self.names.get(&event.listener.addr())? else {
             return None;
         };
-        let (_, attachment) = id.attachment(&self.host).ok()?;
+        let (_, attachment) = id.attachment(|it| self.host.identify(it)).ok()?;
         let arrival = Box::new(Arrival::new(attachment, id.local(), id.peer(), event.greeting));
         let request = RequestId(fresh_number());
         lock(&self.host.requests).insert(request, id);

@@ -14,7 +14,7 @@ use verbatim_rdma::backend::notice::{DeviceEvent, Notice, QueuePairEvent};
 
 use super::Device;
 use crate::error::check;
-use crate::mailbox::{Mail, Mailbox, lock};
+use crate::mail::{Mail, Mailbox, lock};
 use crate::sys::{self, ibv_async_event};
 
 /// Who hears of the events on a queue pair or completion queue. The object's context pointer

@@ -11,7 +11,7 @@ use verbatim_rdma::backend::id::DeviceId;
 
 use super::{Context, Device, Network, SIW_VENDOR};
 use crate::error::{Result, check};
-use crate::mailbox::lock;
+use crate::mail::lock;
 use crate::survey::{interface_index, is_foreign, sysfs};
 use crate::sys::{self, ibv_device_attr, ibv_gid_entry, ibv_port_attr};
 

@@ -64,7 +64,7 @@ macro_rules! functions {
 
         impl $table {
             pub(super) fn load() -> Result<Self, super::LoadError> {
-                let library = super::library::Shared::open($file)?;
+                let library = super::library::Library::open($file)?;
                 Ok(Self {
                     // SAFETY: the layout test holds this signature against the header's.
                     $($name: unsafe { library.function(stringify!($name)) }?,)*

@@ -28,12 +28,12 @@ impl Api {
 }
 
 /// A library that stays loaded for good, so that pointers to its functions never dangle.
-pub(super) struct Shared {
+pub(super) struct Library {
     file: &'static str,
     library: std::mem::ManuallyDrop<libloading::Library>,
 }
 
-impl Shared {
+impl Library {
     pub fn open(file: &'static str) -> Result<Self, LoadError> {
         // SAFETY: rdma-core's initialisers only set up its own state, and it is never unloaded.
         let library = unsafe { libloading::Library::new(file) }.map_err(|e| failure(file, &e))?;
@@ -60,7 +60,7 @@ mod tests {
 
     #[test]
     fn a_missing_library_is_named_in_the_error() {
-        let error = Shared::open("libverbatim-absent.so.1").err().unwrap();
+        let error = Library::open("libverbatim-absent.so.1").err().unwrap();
         assert_eq!(error.library, "libverbatim-absent.so.1");
         assert!(error.detail.contains("libverbatim-absent.so.1"));
     }

@@ -14,7 +14,7 @@ use verbatim_rdma::backend::failure::{Call, Errno, Failure};
 use verbatim_rdma::backend::id::{Owner, Ticket};
 
 use crate::error::from_io;
-use crate::mailbox::{Mail, Mailbox, lock};
+use crate::mail::{Mail, Mailbox, lock};
 
 #[cfg(test)]
 mod tests;
@@ -37,11 +37,11 @@ impl fmt::Debug for Job {
 
 #[derive(Debug)]
 pub(crate) struct Workers {
-    shared: Arc<Shared>,
+    shared: Arc<Crew>,
 }
 
 #[derive(Debug)]
-struct Shared {
+struct Crew {
     state: Mutex<State>,
     work_arrived: Condvar,
     mailbox: Arc<Mailbox>,
@@ -61,7 +61,7 @@ struct State {
 impl Workers {
     pub fn new(limit: usize, mailbox: Arc<Mailbox>) -> Self {
         let state = Mutex::new(State { limit, ..State::default() });
-        Self { shared: Arc::new(Shared { state, work_arrived: Condvar::new(), mailbox }) }
+        Self { shared: Arc::new(Crew { state, work_arrived: Condvar::new(), mailbox }) }
     }
 
     pub fn set_limit(&self, limit: usize) {
@@ -123,7 +123,7 @@ fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
     }
 }
 
-impl Shared {
+impl Crew {
     /// Sees to it that a thread comes to the queue, if one can. Says whether it must be woken.
     fn fetch_thread(self: &Arc<Self>, state: &mut State) -> io::Result<bool> {
         if state.fetched || (state.idle == 0 && state.threads >= state.limit) {

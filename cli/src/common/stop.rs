@@ -12,10 +12,10 @@ use super::{Context, Result};
 
 /// The wish that one event loop stop. Clones are the same wish.
 #[derive(Debug, Clone, Default)]
-pub struct Stop(Arc<Shared>);
+pub struct Stop(Arc<Signal>);
 
 #[derive(Debug, Default)]
-struct Shared {
+struct Signal {
     asked: AtomicBool,
     waker: OnceLock<mio::Waker>,
 }

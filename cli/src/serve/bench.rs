@@ -7,7 +7,7 @@ use verbatim_rdma::{
     Protection, RemoteMemory, SharedBuffer,
 };
 
-use super::server::Session;
+use super::session::Session;
 
 /// The most receives that the server posts for a raw client, and for one on a channel.
 pub const RAW_DEPTH: u32 = 512;
@@ -192,6 +192,11 @@ pub struct Tagged {
 
 impl Tagged {
     pub const CONFIG: Config = Config::new().channel(ChannelConfig::new());
+
+    /// The channel ends a client that sends more than it announced.
+    pub const fn config(size: u32) -> Config {
+        Config::new().channel(ChannelConfig::new().message_limit(size))
+    }
 
     pub const fn new(size: u32) -> Self {
         Self { size, owed: None }

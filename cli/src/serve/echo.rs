@@ -4,7 +4,7 @@ use verbatim_rdma::backend::Backend;
 use verbatim_rdma::channel::{ChannelConfig, Filter};
 use verbatim_rdma::{Config, Endpoint, Error, Event};
 
-use super::server::Session;
+use super::session::Session;
 use crate::common::payload_for;
 
 /// One payload goes round. While it is on its way back, the next message waits in the channel.

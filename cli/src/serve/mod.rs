@@ -3,6 +3,7 @@
 pub mod bench;
 mod echo;
 mod server;
+mod session;
 
 use std::fmt;
 use std::net::SocketAddr;

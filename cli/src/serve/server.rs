@@ -7,23 +7,18 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 use verbatim_rdma::backend::Backend;
-use verbatim_rdma::{Config, Connection, Endpoint, Error, Event, Incoming, ListenConfig};
+use verbatim_rdma::{Config, Connection, Event, Incoming, ListenConfig};
 
 use super::bench::{IDLE, Idle, Memory, Responder, Tagged};
 use super::echo::Echo;
+use super::session::Session;
 use crate::common::{Context, EventLoop, Failure, Request, Result, Service, Setup};
-
-/// What the server does for one client.
-pub trait Session<B: Backend> {
-    /// Takes each event of its connection before `Ended`. An error ends only this connection.
-    fn handle(&mut self, endpoint: &mut Endpoint<B>, event: Event) -> Result<(), Error>;
-}
 
 fn session_for<B: Backend>(request: Request) -> (Config, Box<dyn Session<B>>) {
     let responder = |it: Responder| (it.config(), Box::new(it) as Box<dyn Session<B>>);
     match request.service {
         Service::Echo => (Echo::config(request.size), Box::new(Echo::new(request.size))),
-        Service::Tagged => (Tagged::CONFIG, Box::new(Tagged::new(request.size))),
+        Service::Tagged => (Tagged::config(request.size), Box::new(Tagged::new(request.size))),
         Service::Idle => (Tagged::CONFIG, Box::new(Idle)),
         Service::RawEcho => responder(Responder::echo(request.size)),
         Service::RawSink => responder(Responder::sink(request.size)),

@@ -5,29 +5,32 @@ use core::time::Duration;
 
 use super::credit::Window;
 use super::wire::Hello;
+use crate::settings::{setters, settings};
 use crate::{ConfigError, Setting};
 
-/// The settings that make a connection a channel. Pass them to [`Config::channel`](crate::Config).
-///
-/// The two sides need not agree: each tells the other what it can receive.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
-#[must_use]
-pub struct ChannelConfig {
-    pub(super) packet: u32,
-    pub(super) least: u16,
-    pub(super) most: u16,
-    pub(super) eager_limit: u32,
-    pub(super) message_limit: u32,
-    pub(super) message_budget: u32,
-    pub(super) stream_budget: u32,
-    pub(super) keepalive: Option<Duration>,
-    pub(super) close_timeout: Duration,
-    pub(super) backlog_limit: u32,
-    pub(super) stall_timeout: Duration,
-    /// What its hello offers. A trace that does not say is of a release that offered nothing.
-    #[cfg_attr(feature = "serde", serde(default))]
-    pub(super) features: u16,
+settings! {
+    /// The settings that make a connection a channel. Pass them to [`Config::channel`](crate::Config).
+    ///
+    /// The two sides need not agree: each tells the other what it can receive.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+    #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+    #[must_use]
+    pub struct ChannelConfig {
+        pub(super) packet: u32 = 4096,
+        pub(super) least: u16 = 4,
+        pub(super) most: u16 = 32,
+        pub(super) eager_limit: u32 = Self::EAGER_LIMIT,
+        pub(super) message_limit: u32 = 1 << 30,
+        pub(super) message_budget: u32 = 256 << 10,
+        pub(super) stream_budget: u32 = 256 << 10,
+        pub(super) keepalive: Option<Duration> = Some(Duration::from_secs(30)),
+        pub(super) close_timeout: Duration = Duration::from_secs(10),
+        pub(super) backlog_limit: u32 = 32 << 20,
+        pub(super) stall_timeout: Duration = Duration::from_secs(10),
+        /// What its hello offers. A trace that does not say is of a release that offered nothing.
+        #[cfg_attr(feature = "serde", serde(default))]
+        pub(super) features: u16 = Hello::NOTICES,
+    }
 }
 
 impl ChannelConfig {
@@ -35,24 +38,6 @@ impl ChannelConfig {
     pub const EAGER_LIMIT: u32 = 16 << 10;
     /// The widest window.
     pub const MAX_WINDOW: u16 = 4096;
-
-    /// The defaults, which every setter names.
-    pub const fn new() -> Self {
-        Self {
-            packet: 4096,
-            least: 4,
-            most: 32,
-            eager_limit: Self::EAGER_LIMIT,
-            message_limit: 1 << 30,
-            message_budget: 256 << 10,
-            stream_budget: 256 << 10,
-            keepalive: Some(Duration::from_secs(30)),
-            close_timeout: Duration::from_secs(10),
-            backlog_limit: 32 << 20,
-            stall_timeout: Duration::from_secs(10),
-            features: Hello::NOTICES,
-        }
-    }
 
     /// The tightest settings that the protocol allows, so that a test meets every limit early.
     pub const fn smallest() -> Self {
@@ -63,75 +48,37 @@ impl ChannelConfig {
             .stream_budget(64)
     }
 
-    /// The length of each pinned packet buffer (4,096), from 128 to 65,536.
-    pub const fn packet_size(mut self, bytes: u32) -> Self {
-        self.packet = bytes;
-        self
-    }
-
-    /// How many packet buffers each direction pins when idle (4, at least 3) and under load (32).
-    pub const fn window(mut self, idle: u16, loaded: u16) -> Self {
-        self.least = idle;
-        self.most = loaded;
-        self
-    }
-
-    /// The longest message that is copied into packets (16 KiB). A longer one goes by rendezvous.
-    ///
-    /// It is lowered to what the peer's message budget can hold.
-    pub const fn eager_limit(mut self, bytes: u32) -> Self {
-        self.eager_limit = bytes;
-        self
-    }
-
-    /// The longest message that the peer may send (1 GiB).
-    pub const fn message_limit(mut self, bytes: u32) -> Self {
-        self.message_limit = bytes;
-        self
-    }
-
-    /// How much the peer may send ahead of this side's receives (256 KiB, at least 1 KiB).
-    ///
-    /// An eager message counts as its length and 64 bytes more, and any other as 512 bytes.
-    pub const fn message_budget(mut self, bytes: u32) -> Self {
-        self.message_budget = bytes;
-        self
-    }
-
-    /// How much more is kept of messages that the program leaves lying or puts back (32 MiB).
-    ///
-    /// A message goes to this backlog when it stands in the way of one that the program waits for.
-    pub const fn backlog_limit(mut self, bytes: u32) -> Self {
-        self.backlog_limit = bytes;
-        self
-    }
-
-    /// How long a full backlog may hold the channel up before it ends, and the longest that a
-    /// cancel waits for the peer (10 s).
-    pub const fn stall_timeout(mut self, timeout: Duration) -> Self {
-        self.stall_timeout = timeout;
-        self
-    }
-
-    /// How much is kept of stream bytes that nobody has read (256 KiB). Zero takes no stream.
-    pub const fn stream_budget(mut self, bytes: u32) -> Self {
-        self.stream_budget = bytes;
-        self
-    }
-
-    /// How long the peer's host may be silent before the channel ends (30 s), or `None` for ever.
-    ///
-    /// A quiet peer is asked after half of this. Its device answers, however busy its program is.
-    pub const fn keepalive(mut self, timeout: Option<Duration>) -> Self {
-        self.keepalive = timeout;
-        self
-    }
-
-    /// How long a graceful close may take, whichever side began it (10 s). An endpoint that is
-    /// dropped lingers for no longer.
-    pub const fn close_timeout(mut self, timeout: Duration) -> Self {
-        self.close_timeout = timeout;
-        self
+    setters! {
+        /// The length of each pinned packet buffer (4,096), from 128 to 65,536.
+        packet_size(bytes: u32) => packet = bytes;
+        /// How many packet buffers each direction pins when idle (4, at least 3) and under load (32).
+        window(idle: u16, loaded: u16) => least = idle, most = loaded;
+        /// The longest message that is copied into packets (16 KiB). A longer one goes by rendezvous.
+        ///
+        /// It is lowered to what the peer's message budget can hold.
+        eager_limit(bytes: u32) => eager_limit = bytes;
+        /// The longest message that the peer may send (1 GiB).
+        message_limit(bytes: u32) => message_limit = bytes;
+        /// How much the peer may send ahead of this side's receives (256 KiB, at least 1 KiB).
+        ///
+        /// An eager message counts as its length and 64 bytes more, and any other as 512 bytes.
+        message_budget(bytes: u32) => message_budget = bytes;
+        /// How much more is kept of messages that the program leaves lying or puts back (32 MiB).
+        ///
+        /// A message goes to this backlog when it stands in the way of one that the program waits for.
+        backlog_limit(bytes: u32) => backlog_limit = bytes;
+        /// How long a full backlog may hold the channel up before it ends, and the longest that a
+        /// cancel waits for the peer (10 s).
+        stall_timeout(timeout: Duration) => stall_timeout = timeout;
+        /// How much is kept of stream bytes that nobody has read (256 KiB). Zero takes no stream.
+        stream_budget(bytes: u32) => stream_budget = bytes;
+        /// How long the peer's host may be silent before the channel ends (30 s), or `None` for ever.
+        ///
+        /// A quiet peer is asked after half of this. Its device answers, however busy its program is.
+        keepalive(timeout: Option<Duration>) => keepalive = timeout;
+        /// How long a graceful close may take, whichever side began it (10 s). An endpoint that is
+        /// dropped lingers for no longer.
+        close_timeout(timeout: Duration) => close_timeout = timeout;
     }
 
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {
@@ -160,11 +107,5 @@ impl ChannelConfig {
             stream_budget: self.stream_budget,
             data,
         }
-    }
-}
-
-impl Default for ChannelConfig {
-    fn default() -> Self {
-        Self::new()
     }
 }

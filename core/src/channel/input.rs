@@ -144,7 +144,7 @@ pub enum Reply {
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
 pub enum Need {
     /// The bytes that have arrived in this part of a block.
-    Packet { block: Block, offset: usize, length: usize },
+    Packet { connection: ConnectionId, block: Block, offset: usize, length: usize },
     /// The buffer of `key`, as segments that are valid on `connection`.
     Segments { connection: ConnectionId, key: Key },
     /// Access to memory, so as to handle what their connections have reported, and deadlines.

@@ -42,8 +42,21 @@ pub trait Memory {
     /// Copies `bytes` to `offset` in a buffer.
     fn scatter(&mut self, buffer: Option<Key>, offset: usize, bytes: &[u8]);
 
-    /// Copies `bytes` to `offset` in a block, where no device is at work. Only a flush calls this.
+    /// Copies `bytes` to `offset` in a block, where no device is at work.
     fn fill(&mut self, block: Block, offset: usize, bytes: &[u8]);
+
+    /// The same for a frame's `head`, and behind it `range` of a buffer.
+    fn pack(
+        &mut self,
+        block: Block,
+        offset: usize,
+        head: [u8; 16],
+        buffer: Option<Key>,
+        range: Range<usize>,
+    );
+
+    /// Appends `range` of a block, which was filled and has not been posted, to `into`.
+    fn unpack(&mut self, block: Block, range: Range<usize>, into: &mut Vec<u8>);
 
     /// The block is finished with. If it is `leaked`, a device may still write to it.
     ///
@@ -63,6 +76,12 @@ impl Memory for NoMemory {
     fn scatter(&mut self, _: Option<Key>, _: usize, _: &[u8]) {}
 
     fn fill(&mut self, _: Block, _: usize, _: &[u8]) {}
+
+    fn pack(&mut self, _: Block, _: usize, _: [u8; 16], _: Option<Key>, _: Range<usize>) {}
+
+    fn unpack(&mut self, _: Block, range: Range<usize>, into: &mut Vec<u8>) {
+        self.gather(None, range, into);
+    }
 
     fn free(&mut self, _: Block, _: bool) {}
 }
@@ -88,7 +107,7 @@ impl Place {
     pub fn of(context: u64) -> Option<Self> {
         match Purpose::of(context)? {
             Purpose::Block(block) => Some(Self::Block(block)),
-            Purpose::Loan { key, offset } | Purpose::Piece { key, offset } => {
+            Purpose::Opening { key, offset } | Purpose::Piece { key, offset } => {
                 Some(Self::Buffer { key, offset })
             }
             Purpose::Inbound(_) | Purpose::Outbound(_) | Purpose::Knock => None,
@@ -103,7 +122,7 @@ pub(super) enum Purpose {
     Inbound(u16),
     Outbound(u16),
     /// The exposure of one part of an offer or grant.
-    Loan {
+    Opening {
         key: Key,
         offset: u32,
     },
@@ -116,13 +135,12 @@ pub(super) enum Purpose {
 }
 
 impl Purpose {
-    #[inline]
     pub(super) fn context(self) -> u64 {
         let (kind, high, low): (u64, u32, u32) = match self {
             Self::Block(block) => (8, 0, block.0),
             Self::Inbound(slot) => (9, 0, slot.into()),
             Self::Outbound(slot) => (10, 0, slot.into()),
-            Self::Loan { key, offset } => (11, key.0, offset),
+            Self::Opening { key, offset } => (11, key.0, offset),
             Self::Piece { key, offset } => (12, key.0, offset),
             Self::Knock => (13, 0, 0),
         };
@@ -136,7 +154,7 @@ impl Purpose {
             8 => Self::Block(Block(low)),
             9 => Self::Inbound(low as u16),
             10 => Self::Outbound(low as u16),
-            11 => Self::Loan { key, offset: low },
+            11 => Self::Opening { key, offset: low },
             12 => Self::Piece { key, offset: low },
             13 => Self::Knock,
             _ => return None,

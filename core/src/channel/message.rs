@@ -10,7 +10,7 @@ use crate::id::ConnectionId;
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[must_use]
 pub struct Filter {
-    pub(super) tag: u64,
+    pub(crate) tag: u64,
     pub(super) mask: u64,
     pub(super) connection: Option<ConnectionId>,
 }
@@ -26,20 +26,17 @@ impl Filter {
     }
 
     /// Messages whose tag equals `tag` in the bits that are set in `mask`.
-    #[inline]
     pub const fn masked(tag: u64, mask: u64) -> Self {
         Self { tag, mask, connection: None }
     }
 
     /// The same, from one channel only.
-    #[inline]
     pub const fn on(mut self, connection: ConnectionId) -> Self {
         self.connection = Some(connection);
         self
     }
 
     /// The one channel that it names, if any.
-    #[inline]
     pub const fn connection(self) -> Option<ConnectionId> {
         self.connection
     }
@@ -60,21 +57,19 @@ impl Filter {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Envelope {
-    pub(super) connection: ConnectionId,
-    pub(super) tag: u64,
-    pub(super) place: u64,
-    pub(super) length: u32,
+    pub(crate) connection: ConnectionId,
+    pub(crate) tag: u64,
+    pub(crate) place: u64,
+    pub(crate) length: u32,
 }
 
 impl Envelope {
     /// The channel that it came on.
-    #[inline]
     pub const fn connection(self) -> ConnectionId {
         self.connection
     }
 
     /// The sender's tag.
-    #[inline]
     pub const fn tag(self) -> u64 {
         self.tag
     }
@@ -85,13 +80,11 @@ impl Envelope {
     }
 
     /// Its length in bytes.
-    #[inline]
     pub const fn len(self) -> usize {
         self.length as usize
     }
 
     /// Whether it has no bytes.
-    #[inline]
     pub const fn is_empty(self) -> bool {
         self.length == 0
     }
@@ -135,17 +128,17 @@ pub enum ReceiveError {
 }
 
 /// What became of a send.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, derive_more::Display)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Fate {
     /// The peer's channel has all of it, and keeps it until its program takes it or lets go.
-    #[error("delivered")]
+    #[display("delivered")]
     Delivered,
     /// The peer's program has not got it and never will, so it is safe to send again.
-    #[error("never sent")]
+    #[display("never sent")]
     NeverSent,
     /// The channel broke while it was on its way, or a cancel could not wait for the peer.
-    #[error("it is unknown whether the peer got it")]
+    #[display("it is unknown whether the peer got it")]
     Unknown,
 }
 

@@ -10,13 +10,15 @@
 //!    [`Memory`] to copy payloads through.
 //! 2. After every input of any kind, answer each [`Need`].
 //! 3. Before posting work requests, send [`Input::Flush`] if the engine wants it.
+//!
+//! [`credit`] and [`matcher`] also work alone, for a protocol of your own.
 
 mod config;
-mod credit;
+pub mod credit;
 mod event;
 mod input;
 mod machine;
-mod matcher;
+pub mod matcher;
 mod memory;
 mod message;
 mod parts;

@@ -43,7 +43,7 @@ impl Connection {
             Step::Accept => Action::Accept { attempt, parameters: self.greet() },
             // An iWARP driver takes the connector's queue pair to RTS by itself.
             _ if iwarp && self.info.role == Role::Connector => return Some(Move::Pass),
-            // Before the answer, rdma_cm's INIT attributes grant no remote access.
+            // Before the answer, rdma_cm's INIT attributes lease no remote access.
             Step::Reinit => modify(Transition::ManagedInit),
             Step::ReadyToReceive => modify(Transition::ManagedReadyToReceive {
                 reads_served: reads.served,

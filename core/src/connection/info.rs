@@ -2,7 +2,6 @@
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
-use core::fmt;
 use core::net::SocketAddr;
 
 use crate::action::Capacity;
@@ -12,8 +11,9 @@ use crate::id::{CompletionQueueId, DomainId, RequestId};
 use crate::{Config, ConfigError, PrivateDataLimits, Refusal, Request, Setup};
 
 /// Where a connection stands. It only ever moves down this list, until a new attempt starts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[display("{self:?}")]
 pub enum State {
     /// No attempt has started, or the next one waits for its backoff.
     Init,
@@ -25,12 +25,6 @@ pub enum State {
     Closing,
     /// It holds nothing.
     Closed,
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
 }
 
 /// Which side speaks first.
@@ -45,11 +39,12 @@ pub enum Role {
 }
 
 /// Whom to connect to, and how.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, derive_more::From)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum Target {
-    /// A listener at this address, through rdma_cm.
+    /// A listener at this address, through rdma_cm. A bare address converts to this.
+    #[from]
     Cm(SocketAddr),
     /// A listener at this address, out of band over the carrier.
     Carrier(SocketAddr),
@@ -65,13 +60,6 @@ pub enum Target {
     /// but the last end with `retrying` set. A [`Connection`](crate::Connection) that runs without
     /// an engine tries the first.
     Any(Setup, Vec<SocketAddr>),
-}
-
-/// Through rdma_cm.
-impl From<SocketAddr> for Target {
-    fn from(address: SocketAddr) -> Self {
-        Self::Cm(address)
-    }
 }
 
 impl Target {

@@ -1,7 +1,7 @@
 //! Cancelling operations, and their deadlines.
 
-use super::ring::Stage;
 use super::{Connection, Handled};
+use crate::queue::Marks;
 use crate::time::Instant;
 use crate::work::Queue;
 use crate::{Event, Interruption, OperationId, Outbox, WorkError};
@@ -26,7 +26,7 @@ impl Connection {
             return Handled::Stale;
         }
         let OperationId { queue, sequence, .. } = operation;
-        self.queues.ring_mut(queue).special(sequence);
+        self.ring_mut(queue).slot_mut(sequence).marks |= Marks::DEADLINE;
         self.queues.deadlines.set((queue, sequence), deadline);
         Handled::Taken
     }
@@ -40,29 +40,32 @@ impl Connection {
     /// Whether an operation is neither finished nor already interrupted.
     pub fn can_interrupt(&self, operation: OperationId) -> bool {
         let OperationId { attempt, queue, sequence } = operation;
-        let ring = self.queues.ring(queue);
-        attempt == self.attempt && ring.is_open(sequence) && {
-            let traits = ring.entry(sequence).traits;
-            !traits.probe && traits.interrupted.is_none()
-        }
+        let (ring, spent) = (self.ring(queue), Marks::PROBE | Marks::CANCELLED | Marks::TIMED_OUT);
+        attempt == self.attempt
+            && ring.is_open(sequence)
+            && !ring.slot(sequence).marks.intersects(spent)
     }
 
     fn interrupt(&mut self, queue: Queue, sequence: u32, reason: Interruption, out: &mut Outbox) {
         self.queues.deadlines.set((queue, sequence), None);
-        let (connection, ring) = (self.id, self.queues.ring_mut(queue));
-        let (posted, opcode) = (ring.is_posted(sequence), ring.request(sequence).opcode);
-        let entry = ring.special(sequence);
-        entry.traits.interrupted = Some(reason);
-        let (context, granted) = (entry.context, entry.traits.granted);
-        let result = Err(WorkError::Interrupted { reason, posted });
+        let (connection, ring) = (self.id, self.ring_mut(queue));
+        let (posted, slot) = (ring.is_posted(sequence), ring.slot_mut(sequence));
+        slot.marks |= match reason {
+            Interruption::Cancelled => Marks::CANCELLED,
+            Interruption::TimedOut => Marks::TIMED_OUT,
+        };
+        let (context, opcode, leased) =
+            (slot.context, slot.opcode(), slot.marks.contains(Marks::LEASED));
+        let error = WorkError::Interrupted { reason, posted };
         if !posted {
-            self.finish(queue, sequence, result, out);
+            self.abandon(queue, sequence, error, out);
         }
-        if posted || granted {
+        if posted || leased {
             out.events.push_back(Event::Interrupted { connection, context, reason });
         } else {
             // It need not wait for its turn: those before it may never finish.
-            self.queues.ring_mut(queue).special(sequence).stage = Stage::Reported;
+            self.ring_mut(queue).mark(sequence, Marks::SILENT);
+            let result = Err(error);
             out.events.push_back(Event::Completed { connection, context, opcode, result });
         }
         self.retire(out);

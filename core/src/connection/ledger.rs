@@ -6,28 +6,28 @@ use enum_map::{Enum, EnumMap};
 use smallvec::SmallVec;
 
 /// A kind of thing that an attempt must give back.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Enum, thiserror::Error)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Enum, derive_more::Display)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what it is")]
 pub enum Resource {
-    #[error("rdma_cm id")]
+    #[display("rdma_cm id")]
     Id,
-    #[error("carrier line")]
+    #[display("carrier line")]
     Line,
     /// Perhaps only a share in one.
-    #[error("protection domain")]
+    #[display("protection domain")]
     Domain,
     /// Perhaps only a share in one.
-    #[error("completion queue")]
+    #[display("completion queue")]
     CompletionQueue,
-    #[error("queue pair")]
+    #[display("queue pair")]
     QueuePair,
     /// A registration made for this attempt alone.
-    #[error("memory region")]
+    #[display("memory region")]
     Region,
     /// The memory of one operation or exposure.
-    #[error("buffer")]
+    #[display("buffer")]
     Buffer,
 }
 

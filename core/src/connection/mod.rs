@@ -17,22 +17,21 @@
 //! legal anywhere, every failure shares one unwind, and what arrives late is released with the rest.
 //! One control action is under way at a time.
 //!
-//! Operations live in two rings (`ring`), which `post` fills and `complete` empties.
+//! Operations live in two rings, which `work` fills and `retire` empties.
 
 mod cm;
-mod complete;
+
 mod faults;
-mod grants;
 mod info;
 mod interrupt;
+mod leases;
 mod ledger;
 mod out_of_band;
-mod plain;
-mod post;
-mod ring;
+mod retire;
 mod setup;
 mod step;
 mod teardown;
+mod work;
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -40,14 +39,14 @@ use core::net::SocketAddr;
 
 pub use info::{Handled, Info, Role, State, Target};
 pub use ledger::{Resource, Resources};
-pub use plain::Successes;
+
 pub use step::Step;
 
-use self::grants::{Grants, Purpose};
+use self::leases::{Leases, Purpose};
 use self::ledger::Ledger;
 use self::out_of_band::Exchange;
-use self::post::Queues;
 use self::step::{Ladder, Move};
+use self::work::Queues;
 use crate::action::{Action, Outcome};
 use crate::id::{AttemptId, ConnectionId, Owner, Ticket};
 use crate::notice::Notice;
@@ -84,7 +83,7 @@ pub struct Connection {
     /// The pairs of ports on which earlier attempts got nothing through.
     failed_rails: Vec<Rail>,
     queues: Queues,
-    grants: Grants,
+    leases: Leases,
 }
 
 /// What has happened in this attempt. A fact, once true, stays true.
@@ -141,7 +140,7 @@ impl Connection {
             exchange: None,
             failed_rails: Vec::new(),
             queues: Queues::default(),
-            grants: Grants::default(),
+            leases: Leases::default(),
         }
     }
 
@@ -244,7 +243,7 @@ impl Connection {
             return Handled::Stale;
         }
         if let Some(purpose) = Purpose::of(ticket.step) {
-            if self.grant_outcome(purpose, outcome, out) == Handled::Stale {
+            if self.lease_outcome(purpose, outcome, out) == Handled::Stale {
                 return Handled::Stale;
             }
         } else {
@@ -301,7 +300,6 @@ impl Connection {
     }
 
     /// Its id.
-    #[inline]
     pub const fn id(&self) -> ConnectionId {
         self.id
     }
@@ -312,7 +310,6 @@ impl Connection {
     }
 
     /// Its state.
-    #[inline]
     pub const fn state(&self) -> State {
         self.state
     }
@@ -327,7 +324,6 @@ impl Connection {
     }
 
     /// What is known so far of the path and the peer.
-    #[inline]
     pub const fn info(&self) -> &Info {
         &self.info
     }
@@ -339,7 +335,7 @@ impl Connection {
 
     /// What this attempt holds now.
     pub fn held(&self) -> Resources {
-        self.ledger.held(self.queues.operations() + self.grants.exposures())
+        self.ledger.held(self.queues.operations() + self.leases.exposures())
     }
 
     pub(crate) const fn config(&self) -> &Config {

@@ -132,11 +132,8 @@ impl Connection {
                 self.info.local = Some(local);
             }
             (Step::CreateId | Step::Adopt | Step::Dial, _) => {
-                self.ledger.acquire(if self.ladder.uses_cm() {
-                    Resource::Id
-                } else {
-                    Resource::Line
-                });
+                let resource = if self.ladder.uses_cm() { Resource::Id } else { Resource::Line };
+                self.ledger.acquire(resource);
             }
             (Step::AllocateDomain, Done::Domain(domain)) => {
                 self.ledger.acquire(Resource::Domain);
@@ -183,11 +180,8 @@ impl Connection {
         let fit = |setting, value: u32, role| {
             let probe = u32::from(self.probes() && self.info.role == role);
             let limit = limits.queue_depth.saturating_sub(probe);
-            (value <= limit).then_some(value + probe).ok_or(ConfigError::AboveDevice {
-                setting,
-                value,
-                limit,
-            })
+            let above = ConfigError::AboveDevice { setting, value, limit };
+            (value <= limit).then_some(value + probe).ok_or(above)
         };
         let capacity = Capacity {
             send_depth: fit(Setting::SendDepth, config.send_depth, Role::Connector)?,

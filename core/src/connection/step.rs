@@ -3,101 +3,103 @@
 use crate::action::Action;
 
 /// One thing that a connection does or waits for. It displays as "while …" would go on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, thiserror::Error)]
+///
+/// Its number is in the tickets that traces hold, so a new step takes a new one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what the step is")]
 pub enum Step {
-    #[error("checking the address")]
-    CheckLoopback,
-    #[error("querying the devices")]
-    QueryDevices,
-    #[error("creating the rdma_cm id")]
-    CreateId,
+    #[display("checking the address")]
+    CheckLoopback = 0,
+    #[display("querying the devices")]
+    QueryDevices = 1,
+    #[display("creating the rdma_cm id")]
+    CreateId = 2,
     /// A listener's step, for a peer whose connection is not ready in time.
-    #[error("the connection was half open")]
-    AwaitRequest,
-    #[error("adopting the request")]
-    Adopt,
-    #[error("starting to resolve the address")]
-    ResolveAddress,
-    #[error("resolving the address")]
-    AwaitAddress,
-    #[error("dialling the peer")]
-    Dial,
-    #[error("asking for the peer's ports")]
-    AskPorts,
-    #[error("waiting for the peer's ports")]
-    AwaitPorts,
-    #[error("checking the config against the device")]
-    CheckConfig,
-    #[error("setting rdma_cm options")]
-    SetOptions,
-    #[error("starting to resolve the route")]
-    ResolveRoute,
-    #[error("resolving the route")]
-    AwaitRoute,
-    #[error("allocating the protection domain")]
-    AllocateDomain,
-    #[error("creating the completion queue")]
-    CreateCompletionQueue,
-    #[error("creating the queue pair")]
-    CreateQueuePair,
-    #[error("moving the queue pair to INIT")]
-    Init,
-    #[error("registering the probe's memory")]
-    RegisterProbe,
-    #[error("waiting for the program's own set-up")]
-    AwaitSetup,
-    #[error("posting the first receives")]
-    PostReceives,
-    #[error("sending the request")]
-    Connect,
-    #[error("handing out the descriptor")]
-    Describe,
-    #[error("waiting for the peer's answer")]
-    AwaitAnswer,
-    #[error("applying INIT again")]
-    Reinit,
-    #[error("moving the queue pair to RTR")]
-    ReadyToReceive,
-    #[error("moving the queue pair to RTS")]
-    ReadyToSend,
-    #[error("completing the handshake")]
-    Establish,
-    #[error("sending the acceptance")]
-    Accept,
-    #[error("waiting for proof that the peer is ready")]
-    AwaitPeer,
-    #[error("telling rdma_cm that data has arrived")]
-    Notify,
+    #[display("the connection was half open")]
+    AwaitRequest = 3,
+    #[display("adopting the request")]
+    Adopt = 4,
+    #[display("starting to resolve the address")]
+    ResolveAddress = 5,
+    #[display("resolving the address")]
+    AwaitAddress = 6,
+    #[display("dialling the peer")]
+    Dial = 7,
+    #[display("asking for the peer's ports")]
+    AskPorts = 8,
+    #[display("waiting for the peer's ports")]
+    AwaitPorts = 9,
+    #[display("checking the config against the device")]
+    CheckConfig = 10,
+    #[display("setting rdma_cm options")]
+    SetOptions = 11,
+    #[display("starting to resolve the route")]
+    ResolveRoute = 12,
+    #[display("resolving the route")]
+    AwaitRoute = 13,
+    #[display("allocating the protection domain")]
+    AllocateDomain = 14,
+    #[display("creating the completion queue")]
+    CreateCompletionQueue = 15,
+    #[display("creating the queue pair")]
+    CreateQueuePair = 16,
+    #[display("moving the queue pair to INIT")]
+    Init = 17,
+    #[display("registering the probe's memory")]
+    RegisterProbe = 18,
+    #[display("waiting for the program's own set-up")]
+    AwaitSetup = 19,
+    #[display("posting the first receives")]
+    PostReceives = 20,
+    #[display("sending the request")]
+    Connect = 21,
+    #[display("handing out the descriptor")]
+    Describe = 22,
+    #[display("waiting for the peer's answer")]
+    AwaitAnswer = 23,
+    #[display("applying INIT again")]
+    Reinit = 24,
+    #[display("moving the queue pair to RTR")]
+    ReadyToReceive = 25,
+    #[display("moving the queue pair to RTS")]
+    ReadyToSend = 26,
+    #[display("completing the handshake")]
+    Establish = 27,
+    #[display("sending the acceptance")]
+    Accept = 28,
+    #[display("waiting for proof that the peer is ready")]
+    AwaitPeer = 29,
+    #[display("telling rdma_cm that data has arrived")]
+    Notify = 30,
 
-    #[error("telling the peer that this side gives up")]
-    Abort,
-    #[error("closing the carrier's line")]
-    CloseLine,
-    #[error("disconnecting")]
-    Disconnect,
-    #[error("moving the queue pair to the error state")]
-    MoveToError,
-    #[error("waiting for posted work to flush")]
-    Drain,
-    #[error("destroying the queue pair")]
-    DestroyQueuePair,
-    #[error("deregistering memory")]
-    Deregister,
-    #[error("destroying the rdma_cm id")]
-    DestroyId,
-    #[error("releasing the completion queue")]
-    DestroyCompletionQueue,
-    #[error("releasing the protection domain")]
-    ReleaseDomain,
+    #[display("telling the peer that this side gives up")]
+    Abort = 31,
+    #[display("closing the carrier's line")]
+    CloseLine = 32,
+    #[display("disconnecting")]
+    Disconnect = 33,
+    #[display("moving the queue pair to the error state")]
+    MoveToError = 34,
+    #[display("waiting for posted work to flush")]
+    Drain = 35,
+    #[display("destroying the queue pair")]
+    DestroyQueuePair = 36,
+    #[display("deregistering memory")]
+    Deregister = 37,
+    #[display("destroying the rdma_cm id")]
+    DestroyId = 38,
+    #[display("releasing the completion queue")]
+    DestroyCompletionQueue = 39,
+    #[display("releasing the protection domain")]
+    ReleaseDomain = 40,
 }
 
 impl Step {
     /// Whether it belongs to `Closing`.
     pub fn is_teardown(self) -> bool {
-        self >= Self::Abort
+        (Self::Abort..=Self::ReleaseDomain).contains(&self)
     }
 }
 

@@ -54,7 +54,7 @@ impl Connection {
             } else {
                 Step::MoveToError
             }
-        } else if !self.grants.is_empty() {
+        } else if !self.leases.is_empty() {
             Step::Deregister
         } else if holds(Resource::Id) {
             Step::DestroyId
@@ -99,8 +99,8 @@ impl Connection {
                 _ => return self.give_up(Resource::Domain),
             },
             _ => {
-                self.release_all_grants(stuck, out);
-                return Move::wait_for(self.grants.is_empty());
+                self.end_all_leases(stuck, out);
+                return Move::wait_for(self.leases.is_empty());
             }
         })
     }

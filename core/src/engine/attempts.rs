@@ -1,13 +1,15 @@
 //! The life of a handle: opening it, one attempt after another, and letting go.
 
 use alloc::boxed::Box;
+
 use alloc::vec::Vec;
 use core::net::{IpAddr, Ipv6Addr};
 use core::time::Duration;
 
 use super::tour::Tour;
 use super::{Engine, Timer};
-use crate::channel::Channels;
+use crate::channel::{Channels, NoMemory};
+use crate::fifo::Fifo;
 use crate::id::{AttemptId, ConnectionId, ListenerId, RequestId};
 use crate::time::Instant;
 use crate::{Backoff, Cause, Config, Connection, Event, Refusal, Rejection, State, Target};
@@ -18,7 +20,7 @@ const MAX_TURNS: usize = 1024;
 /// A connection and what outlasts its attempts. A vacant slot keeps its last, closed connection,
 /// so that generations go on counting and the data path has nothing to unwrap.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) struct Slot {
+pub(super) struct Tenant {
     pub(super) connection: Connection,
     pub(super) unflushed: bool,
     pub(super) channel: bool,
@@ -45,10 +47,18 @@ enum Tenure {
     Vacant,
 }
 
-impl Slot {
-    #[inline]
+impl Tenant {
     pub(super) fn is_vacant(&self) -> bool {
         self.tenure == Tenure::Vacant
+    }
+
+    /// Puts it on the list of those that have work to post.
+    #[inline]
+    pub(super) fn enlist(&mut self, unflushed: &mut Fifo<u32>) {
+        if !self.unflushed {
+            self.unflushed = true;
+            unflushed.push_back(self.connection.id().slot() as u32);
+        }
     }
 
     /// A removed connection refuses work as any ended one does, but its handle is the real fault.
@@ -72,8 +82,8 @@ impl Slot {
 impl Engine {
     /// The slot of a handle that the user still has.
     pub(super) fn index(&self, id: ConnectionId) -> Result<usize, Refusal> {
-        match self.slots.get(id.slot()) {
-            Some(slot) if slot.connection.id() == id && slot.tenure < Tenure::Removed => {
+        match self.tenants.get(id.slot()) {
+            Some(tenant) if tenant.connection.id() == id && tenant.tenure < Tenure::Removed => {
                 Ok(id.slot())
             }
             _ => Err(Refusal::StaleHandle),
@@ -89,23 +99,24 @@ impl Engine {
         config.validate()?;
         let (channel, reconnects) = (config.channel, config.reconnects());
         // The slot's last channel may not have heard of its release yet.
-        if channel.is_some() && !self.diverted.events.is_empty() {
+        if channel.is_some() && !self.diverted.is_empty() {
             return Err(Refusal::Unserved);
         }
         target.iter().try_for_each(|target| target.validate(&config))?;
         let limit = self.config.connection_limit();
         let index = match self.vacant.pop() {
             Some(index) => index,
-            None if self.slots.len() < limit as usize => self.slots.len() as u32,
+            None if self.tenants.len() < limit as usize => self.tenants.len() as u32,
             None => return Err(Refusal::TooManyConnections { limit }),
         };
-        let last = self.slots.get(index as usize);
-        let generation = last.map_or(0, |slot| slot.connection.id().generation().wrapping_add(1));
+        let last = self.tenants.get(index as usize);
+        let generation =
+            last.map_or(0, |tenant| tenant.connection.id().generation().wrapping_add(1));
         let id = ConnectionId::new(index, generation);
-        let attempt = last.map_or(AttemptId::new(index, 0), Slot::next_attempt);
-        let slot = Slot {
+        let attempt = last.map_or(AttemptId::new(index, 0), Tenant::next_attempt);
+        let tenant = Tenant {
             connection: Connection::new(id, attempt, config)?,
-            unflushed: last.is_some_and(|slot| slot.unflushed),
+            unflushed: last.is_some_and(|tenant| tenant.unflushed),
             channel: channel.is_some(),
             suspect: false,
             tenure: Tenure::Open,
@@ -116,9 +127,9 @@ impl Engine {
             ready_since: None,
             half_open: None,
         };
-        match self.slots.get_mut(index as usize) {
-            Some(vacant) => *vacant = slot,
-            None => self.slots.push(slot),
+        match self.tenants.get_mut(index as usize) {
+            Some(vacant) => *vacant = tenant,
+            None => self.tenants.push(tenant),
         }
         if let Some(channel) = channel {
             self.channels().open(id, channel, reconnects);
@@ -128,20 +139,21 @@ impl Engine {
     }
 
     pub(super) fn start(&mut self, index: usize, target: Target) -> Result<(), Refusal> {
-        let slot = &mut self.slots[index];
-        if slot.tenure != Tenure::Open {
+        let tenant = &mut self.tenants[index];
+        if tenant.tenure != Tenure::Open {
             return Err(Refusal::Closed);
         }
-        target.validate(slot.connection.config())?;
-        match slot.connection.state() {
+        target.validate(tenant.connection.config())?;
+        match tenant.connection.state() {
             State::Closing if !matches!(target, Target::Request(_)) => {
-                (slot.target, slot.delay, slot.tour) = (Some(target), Some(Duration::ZERO), None);
+                (tenant.target, tenant.delay, tenant.tour) =
+                    (Some(target), Some(Duration::ZERO), None);
                 Ok(())
             }
             State::Init | State::Closed => {
-                (slot.backoff, slot.tour) = (Backoff::default(), None);
-                if let Some(channels) = &mut self.channels {
-                    channels.restart(slot.connection.id());
+                (tenant.backoff, tenant.tour) = (Backoff::default(), None);
+                if let (true, id) = (tenant.channel, tenant.connection.id()) {
+                    self.with_channels(&mut NoMemory, |it, raw| it.restart(id, raw));
                 }
                 self.launch(index, target)
             }
@@ -151,14 +163,14 @@ impl Engine {
 
     fn launch(&mut self, index: usize, mut target: Target) -> Result<(), Refusal> {
         self.timers.set(Timer::Backoff(index as u32), None);
-        let slot = &mut self.slots[index];
+        let tenant = &mut self.tenants[index];
         // Only these can be dialled again without the user's help.
         let again = matches!(target, Target::Cm(_) | Target::Carrier(_) | Target::Any(..));
-        slot.target = again.then(|| target.clone());
+        tenant.target = again.then(|| target.clone());
         let mut share = None;
         if let Target::Any(setup, addresses) = &target {
-            let deadline = self.now + slot.connection.config().timeout;
-            let tour = slot.tour.get_or_insert_with(|| Box::new(Tour::new(addresses, deadline)));
+            let deadline = self.now + tenant.connection.config().timeout;
+            let tour = tenant.tour.get_or_insert_with(|| Box::new(Tour::new(addresses, deadline)));
             if let Some((address, until)) = tour.next(self.now) {
                 (target, share) = (setup.target(address), Some(until));
             }
@@ -166,15 +178,15 @@ impl Engine {
         let (random, turn) = match &target {
             Target::Cm(_) => (0, 0),
             Target::Request(request) if request.half().is_none() => (0, 0),
-            Target::Request(_) => (self.random.next(), 0),
-            Target::Carrier(peer) => (self.random.next(), self.take_turn(peer.ip())),
-            _ => (self.random.next(), self.take_turn(Ipv6Addr::UNSPECIFIED.into())),
+            Target::Request(_) => (self.random.draw(), 0),
+            Target::Carrier(peer) => (self.random.draw(), self.take_turn(peer.ip())),
+            _ => (self.random.draw(), self.take_turn(Ipv6Addr::UNSPECIFIED.into())),
         };
-        let slot = &mut self.slots[index];
-        slot.renew();
-        slot.delay = None;
+        let tenant = &mut self.tenants[index];
+        tenant.renew();
+        tenant.delay = None;
         if let Target::Request(request) = &target {
-            slot.half_open = Some((request.listener(), request.id()));
+            tenant.half_open = Some((request.listener(), request.id()));
         }
         self.drive(index, |connection, out| {
             connection.start(target, random, turn, out)?;
@@ -187,13 +199,13 @@ impl Engine {
         if self.turns.len() >= MAX_TURNS && !self.turns.contains_key(&peer) {
             self.turns.pop_first();
         }
-        let turn = self.turns.entry(peer).or_insert_with(|| self.random.next() >> 32);
+        let turn = self.turns.entry(peer).or_insert_with(|| self.random.draw() >> 32);
         *turn += 1;
         *turn
     }
 
     pub(super) fn retry(&mut self, index: usize) {
-        if let Some(target) = self.slots[index].target.take()
+        if let Some(target) = self.tenants[index].target.take()
             && let Err(refusal) = self.launch(index, target)
         {
             // Private data that `Proceed` gave may not fit where this attempt was to go.
@@ -206,26 +218,26 @@ impl Engine {
     }
 
     pub(super) fn close(&mut self, index: usize, cause: Cause) {
-        let slot = &mut self.slots[index];
-        slot.tenure = slot.tenure.max(Tenure::Closed);
-        (slot.target, slot.delay, slot.tour) = (None, None, None);
+        let tenant = &mut self.tenants[index];
+        tenant.tenure = tenant.tenure.max(Tenure::Closed);
+        (tenant.target, tenant.delay, tenant.tour) = (None, None, None);
         self.timers.set(Timer::Backoff(index as u32), None);
         self.drive(index, |connection, out| connection.end(cause, out));
     }
 
     pub(super) fn remove(&mut self, index: usize) {
         self.close(index, Cause::Closed);
-        self.slots[index].tenure = Tenure::Removed;
-        if let Some(channels) = &mut self.channels {
-            channels.remove(self.slots[index].connection.id());
+        self.tenants[index].tenure = Tenure::Removed;
+        if let (true, id) = (self.tenants[index].channel, self.tenants[index].connection.id()) {
+            self.with_channels(&mut NoMemory, |it, raw| it.remove(id, raw));
         }
         self.vacate_if_done(index);
     }
 
     fn vacate_if_done(&mut self, index: usize) {
-        let slot = &mut self.slots[index];
-        if slot.tenure == Tenure::Removed && slot.connection.state() == State::Closed {
-            slot.tenure = Tenure::Vacant;
+        let tenant = &mut self.tenants[index];
+        if tenant.tenure == Tenure::Removed && tenant.connection.state() == State::Closed {
+            tenant.tenure = Tenure::Vacant;
             self.vacant.push(index as u32);
         }
     }
@@ -234,35 +246,35 @@ impl Engine {
     pub(super) fn follow(&mut self, event: &mut Event) {
         match event {
             Event::Ready { connection } => {
-                let slot = &mut self.slots[connection.slot()];
-                (slot.ready_since, slot.tour) = (Some(self.now), None);
+                let tenant = &mut self.tenants[connection.slot()];
+                (tenant.ready_since, tenant.tour) = (Some(self.now), None);
                 self.settle_request(connection.slot(), None);
             }
             Event::Ended { connection, cause, retrying } => {
-                let slot = &mut self.slots[connection.slot()];
-                if slot.tour.as_mut().is_some_and(|tour| tour.goes_on(cause, self.now)) {
-                    (slot.delay, *retrying) = (Some(Duration::ZERO), true);
+                let tenant = &mut self.tenants[connection.slot()];
+                if tenant.tour.as_mut().is_some_and(|tour| tour.goes_on(cause, self.now)) {
+                    (tenant.delay, *retrying) = (Some(Duration::ZERO), true);
                     return;
                 }
-                let tour = slot.tour.take();
+                let tour = tenant.tour.take();
                 let cause = tour.as_ref().and_then(|tour| tour.hope()).unwrap_or(cause);
-                if let Some(policy) = slot.connection.config().retry
-                    && slot.target.is_some()
-                    && slot.delay.is_none()
+                if let Some(policy) = tenant.connection.config().retry
+                    && tenant.target.is_some()
+                    && tenant.delay.is_none()
                 {
-                    let lasted = slot.ready_since.map(|since| self.now.since(since));
-                    slot.delay = slot.backoff.next(&policy, cause, lasted, self.random.next());
+                    let lasted = tenant.ready_since.map(|since| self.now.since(since));
+                    tenant.delay = tenant.backoff.next(&policy, cause, lasted, self.random.draw());
                 }
-                *retrying = slot.delay.is_some();
+                *retrying = tenant.delay.is_some();
             }
             Event::Released { connection, retry_at, .. } => {
                 let index = connection.slot();
                 // This does nothing to a request that was adopted, and frees one that was not.
                 self.settle_request(index, Some(Rejection::Refused(Vec::new())));
-                let slot = &mut self.slots[index];
-                *retry_at = slot.delay.take().map(|delay| self.now + delay);
+                let tenant = &mut self.tenants[index];
+                *retry_at = tenant.delay.take().map(|delay| self.now + delay);
                 if retry_at.is_some() {
-                    slot.renew();
+                    tenant.renew();
                     self.timers.set(Timer::Backoff(index as u32), *retry_at);
                 }
                 self.vacate_if_done(index);
@@ -272,7 +284,7 @@ impl Engine {
     }
 
     fn settle_request(&mut self, index: usize, rejection: Option<Rejection>) {
-        if let Some((listener, request)) = self.slots[index].half_open.take() {
+        if let Some((listener, request)) = self.tenants[index].half_open.take() {
             // Only a rejection with data can be refused.
             let _ = self.answer(listener, request, rejection);
         }

@@ -4,45 +4,97 @@
 //! channel asks in return is what a user's `Post`, `Expose`, `Revoke` and `Proceed` would.
 
 use alloc::boxed::Box;
-use alloc::collections::VecDeque;
 
-use super::{Engine, Timer};
+use super::{Engine, Poster, Success, Timer};
 use crate::action::Access;
-use crate::channel::{self, Channels, Memory, Need};
+use crate::channel::{self, Channels, Filter, Key, Memory, Need};
 use crate::id::ConnectionId;
 use crate::time::{Instant, WakeReason};
-use crate::work::{Queue, Segment};
-use crate::{Cause, Event, ExposureId, Outbox, Refusal, State, Work};
+use crate::work::Opcode;
+
+use crate::{Cause, Event, ExposureId, Refusal, State};
 
 impl Engine {
     /// Takes one input for the channels, and copies payloads through `memory`.
     ///
     /// The decisions are those of [`handle`](Self::handle) with [`Input::Channel`](super::Input),
-    /// which is how it is recorded and replayed.
-    #[inline(always)]
+    /// which is how it is recorded and replayed. The five methods that follow are what the
+    /// commonest inputs do.
     pub fn handle_channel(
         &mut self,
         input: channel::Input<'_>,
         memory: &mut impl Memory,
     ) -> Result<channel::Reply, Refusal> {
-        Channels::handle(self, input, memory)
+        self.with_channels(memory, |it, raw| it.handle(input, raw))
+    }
+
+    /// [`channel::Input::Send`], which gives the message's number.
+    #[inline(always)]
+    pub fn send_message(
+        &mut self,
+        id: ConnectionId,
+        tag: u64,
+        length: u64,
+        memory: &mut impl Memory,
+    ) -> Result<u64, Refusal> {
+        match self.channels().send(id, tag, length, memory) {
+            Some(sent) => sent,
+            None => Err(Raw::explain(self, id)),
+        }
+    }
+
+    /// [`channel::Input::Receive`].
+    pub fn receive_message(
+        &mut self,
+        filter: Filter,
+        key: Key,
+        capacity: u32,
+        memory: &mut impl Memory,
+    ) -> Result<(), Refusal> {
+        self.with_channels(memory, |it, raw| it.receive(filter, key, capacity, raw))
+    }
+
+    /// [`channel::Input::Packet`].
+    pub fn take_packet(&mut self, bytes: &[u8], memory: &mut impl Memory) {
+        self.with_channels(memory, |it, raw| it.packet(bytes, raw));
+    }
+
+    /// [`channel::Input::Advance`]. `count` is told of each operation that has ended, with its bytes
+    /// if it succeeded.
+    pub fn advance_channels(
+        &mut self,
+        memory: &mut impl Memory,
+        count: impl FnMut(ConnectionId, Opcode, Option<u32>),
+    ) {
+        self.with_channels(memory, |it, raw| it.advance(raw, count));
+    }
+
+    /// [`channel::Input::Flush`].
+    pub fn flush_channels(&mut self, memory: &mut impl Memory) {
+        self.with_channels(memory, |it, raw| it.flush(raw));
     }
 
     /// What the channels must be given before they can go on.
     #[inline]
     pub fn need(&self) -> Option<Need> {
-        self.channels.as_ref()?.need(self.diverted.events.front())
+        self.channels.as_ref()?.need(self)
+    }
+
+    /// Whether the channels have yet to handle an event of their connections.
+    pub(crate) fn has_unserved(&self) -> bool {
+        !self.diverted.is_empty()
+    }
+
+    /// The next such event, if it is a success.
+    #[inline]
+    pub(crate) fn unserved_success(&self) -> Option<Success> {
+        self.diverted.next_success(&self.tenants)
     }
 
     /// Whether [`need`](Self::need) has something.
     #[inline]
     pub fn has_need(&self) -> bool {
-        self.channels.as_ref().is_some_and(|it| !self.diverted.events.is_empty() || it.has_need())
-    }
-
-    /// The events of the channels' connections that the channels have yet to handle.
-    pub fn unserved_events(&self) -> impl Iterator<Item = &Event> {
-        self.diverted.events.iter()
+        self.channels.as_ref().is_some_and(|it| self.has_unserved() || it.has_need())
     }
 
     /// Whether [`channel::Input::Flush`] is due.
@@ -69,65 +121,77 @@ impl Engine {
     /// Whether `id` names a channel.
     #[inline]
     pub fn is_channel(&self, id: ConnectionId) -> bool {
-        self.slots.get(id.slot()).is_some_and(|slot| slot.channel && slot.connection.id() == id)
+        self.tenants
+            .get(id.slot())
+            .is_some_and(|tenant| tenant.channel && tenant.connection.id() == id)
     }
 
     /// The events that [`poll_event`](Self::poll_event) would give now.
-    pub fn pending_events(&self) -> impl DoubleEndedIterator<Item = &Event> {
-        self.out.events.iter()
+    pub fn pending_events(&mut self) -> impl DoubleEndedIterator<Item = &Event> {
+        self.output.outbox(&mut self.tenants).events.iter()
     }
 
     /// The slot of a handle that is not a channel's.
     pub(super) fn raw_index(&self, id: ConnectionId) -> Result<usize, Refusal> {
         let index = self.index(id)?;
-        if self.slots[index].channel { Err(Refusal::IsChannel) } else { Ok(index) }
+        if self.tenants[index].channel { Err(Refusal::IsChannel) } else { Ok(index) }
     }
 
     /// The channels, made on first use.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn channels(&mut self) -> &mut Channels {
         let (random, channels) = (&self.random, &mut self.channels);
-        channels.get_or_insert_with(|| Channels::new(random.clone().next()))
+        channels.get_or_insert_with(|| Channels::new(random.clone().draw()))
     }
 
     /// Runs `job` with the channels lifted out, so that they can call back.
     #[inline(always)]
-    pub(crate) fn with_channels<T>(&mut self, job: impl FnOnce(&mut Channels, Raw<'_>) -> T) -> T {
+    pub(crate) fn with_channels<T>(
+        &mut self,
+        memory: &mut dyn Memory,
+        job: impl FnOnce(&mut Channels, &mut Raw) -> T,
+    ) -> T {
         let mut channels: Box<Channels> =
-            self.channels.take().unwrap_or_else(|| Channels::new(self.random.clone().next()));
-        let result = job(&mut channels, Raw(self));
-        self.channels = Some(channels);
+            self.channels.take().unwrap_or_else(|| Channels::new(self.random.clone().draw()));
+        let result = job(&mut channels, &mut Raw { engine: self, memory });
+        // Nothing has put others in their place, which the compiler cannot see.
+        core::mem::forget(self.channels.replace(channels));
         result
     }
 }
 
-/// All that a channel can do to the engine.
-pub(crate) struct Raw<'a>(&'a mut Engine);
+/// All that a channel can do to the engine, and the memory of the input at hand.
+pub(crate) struct Raw<'a> {
+    engine: &'a mut Engine,
+    pub memory: &'a mut dyn Memory,
+}
 
 impl Raw<'_> {
     pub(crate) const fn reborrow(&mut self) -> Raw<'_> {
-        Raw(self.0)
+        Raw { engine: self.engine, memory: self.memory }
     }
 
-    #[inline]
     pub(crate) fn engine(&self) -> &Engine {
-        self.0
+        self.engine
     }
 
-    /// The events of the channels' connections that are not handled yet.
-    #[inline]
-    pub(crate) fn inbox(&mut self) -> &mut VecDeque<Event> {
-        &mut self.0.diverted.events
+    /// Takes the next event of the channels' connections.
+    pub(crate) fn take_event(&mut self) -> Option<Event> {
+        self.engine.diverted.pop(&mut self.engine.tenants)
+    }
+
+    #[inline(always)]
+    pub(crate) fn skip_event(&mut self) {
+        self.engine.diverted.skip(&mut self.engine.tenants);
     }
 
     pub(crate) fn emit(&mut self, event: Event) {
-        self.0.out.events.push_back(event);
+        self.engine.emit(event);
     }
 
-    /// The engine's events for the user, for the data path to add to.
     #[inline(always)]
-    pub(crate) const fn out(&mut self) -> &mut Outbox {
-        &mut self.0.out
+    pub(crate) fn emit_message(&mut self, key: Key, envelope: channel::Envelope) {
+        self.engine.output.push_message(key, envelope);
     }
 
     /// Why `id` is not a channel that the user has.
@@ -136,40 +200,8 @@ impl Raw<'_> {
         engine.index(id).err().unwrap_or(Refusal::NotChannel)
     }
 
-    pub(crate) fn post(
-        &mut self,
-        id: ConnectionId,
-        work: &Work,
-        context: u64,
-    ) -> Result<(), Refusal> {
-        self.0.post(id, work, context, true).map(drop)
-    }
-
-    /// The same for a send or receive of one segment. After `false` nothing has changed.
-    #[inline(always)]
-    pub(crate) fn try_post(
-        &mut self,
-        id: ConnectionId,
-        queue: Queue,
-        at: Segment,
-        context: u64,
-    ) -> bool {
-        self.0.post_plainly(id, true, queue, at, context).is_some()
-    }
-
-    pub(crate) fn knock(
-        &mut self,
-        id: ConnectionId,
-        anywhere: Segment,
-        context: u64,
-    ) -> Result<(), Refusal> {
-        let index = self.0.index(id)?;
-        let slot = &mut self.0.slots[index];
-        slot.connection.knock(anywhere, context)?;
-        if !core::mem::replace(&mut slot.unflushed, true) {
-            self.0.unflushed.push_back(index as u32);
-        }
-        Ok(())
+    pub(crate) fn poster(&mut self, id: ConnectionId) -> Result<Poster<'_>, Refusal> {
+        self.engine.any_poster(id)
     }
 
     pub(crate) fn expose(
@@ -179,43 +211,43 @@ impl Raw<'_> {
         length: u32,
         access: Access,
     ) -> Result<(), Refusal> {
-        let index = self.0.index(id)?;
-        self.0.drive(index, |it, out| it.expose(context, length.into(), access, out)).map(drop)
+        let index = self.engine.index(id)?;
+        self.engine.drive(index, |it, out| it.expose(context, length.into(), access, out)).map(drop)
     }
 
     pub(crate) fn revoke(&mut self, exposure: ExposureId) {
-        self.0.route(super::Input::Revoke { exposure });
+        self.engine.route(super::Input::Revoke { exposure });
     }
 
     pub(crate) fn proceed(&mut self, id: ConnectionId) {
-        if let Ok(index) = self.0.index(id) {
+        if let Ok(index) = self.engine.index(id) {
             // Refused only if the attempt has ended, and then its event is on the way.
-            let _ = self.0.drive(index, |it, out| it.proceed(None, out));
+            let _ = self.engine.drive(index, |it, out| it.proceed(None, out));
         }
     }
 
     /// Ends the attempt, if one is under way.
     pub(crate) fn end(&mut self, id: ConnectionId, cause: Cause) {
         if matches!(self.state(id), State::Connecting | State::Ready) {
-            self.0.drive(id.slot(), |it, out| it.end(cause, out));
+            self.engine.drive(id.slot(), |it, out| it.end(cause, out));
         }
     }
 
     pub(crate) fn close(&mut self, id: ConnectionId) {
-        if let Ok(index) = self.0.index(id) {
-            self.0.close(index, Cause::Closed);
+        if let Ok(index) = self.engine.index(id) {
+            self.engine.close(index, Cause::Closed);
         }
     }
 
     pub(crate) fn state(&self, id: ConnectionId) -> State {
-        self.0.connection(id).map_or(State::Closed, |connection| connection.state())
+        self.engine.connection(id).map_or(State::Closed, |connection| connection.state())
     }
 
-    pub(crate) fn set_deadline(&mut self, key: channel::Key, at: Option<Instant>) {
-        self.0.timers.set(Timer::ChannelOperation(key), at);
+    pub(crate) fn set_deadline(&mut self, key: Key, at: Option<Instant>) {
+        self.engine.timers.set(Timer::ChannelOperation(key), at);
     }
 
     pub(crate) fn set_timer(&mut self, id: ConnectionId, reason: WakeReason, at: Option<Instant>) {
-        self.0.timers.set(Timer::Channel(id, reason), at);
+        self.engine.timers.set(Timer::Channel(id, reason), at);
     }
 }

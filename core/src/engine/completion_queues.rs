@@ -17,7 +17,7 @@ use crate::notice::{DeviceEvent, Notice};
 pub(super) type Answers = VecDeque<(Ticket, Outcome)>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-struct Shared {
+struct Reservations {
     device: DeviceId,
     /// Known once it has been created.
     id: Option<CompletionQueueId>,
@@ -30,7 +30,7 @@ struct Shared {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
-pub(super) struct CompletionQueues(Vec<Shared>);
+pub(super) struct CompletionQueues(Vec<Reservations>);
 
 impl CompletionQueues {
     /// Reserves `needed` entries. Returns the action to run if that takes a new queue.
@@ -43,7 +43,7 @@ impl CompletionQueues {
         answers: &mut Answers,
     ) -> Option<Action> {
         let device = attachment.device;
-        let usable = |queue: &Shared| queue.device == device && !queue.ruined;
+        let usable = |queue: &Reservations| queue.device == device && !queue.ruined;
         if let Some(queue) = self.0.iter_mut().find(|it| usable(it) && it.free >= needed) {
             queue.free -= needed;
             queue.users += 1;
@@ -65,7 +65,7 @@ impl CompletionQueues {
             .min(attachment.limits.completion_queue_entries)
             .max(needed);
         let (waiting, free) = (alloc::vec![ticket], entries - needed);
-        self.0.push(Shared { device, id: None, waiting, users: 1, free, ruined: false });
+        self.0.push(Reservations { device, id: None, waiting, users: 1, free, ruined: false });
         Some(Action::CreateCompletionQueue { device, entries })
     }
 
@@ -103,10 +103,10 @@ impl CompletionQueues {
 
     /// Keeps new connections off a queue that has failed.
     pub(super) fn notice(&mut self, notice: &Notice) {
-        for shared in &mut self.0 {
-            shared.ruined |= match *notice {
-                Notice::CompletionQueueError { queue } => shared.id == Some(queue),
-                Notice::Device { device, event: DeviceEvent::Lost } => shared.device == device,
+        for it in &mut self.0 {
+            it.ruined |= match *notice {
+                Notice::CompletionQueueError { queue } => it.id == Some(queue),
+                Notice::Device { device, event: DeviceEvent::Lost } => it.device == device,
                 _ => false,
             };
         }

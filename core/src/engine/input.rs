@@ -82,7 +82,6 @@ pub enum Input<'a> {
 
 impl Input<'_> {
     /// The same input without a borrow, and with zeros in place of any payload.
-    #[inline(always)]
     pub fn into_owned(self) -> Input<'static> {
         // Only two variants borrow, but the compiler must see each one rebuilt.
         macro_rules! rebuild {

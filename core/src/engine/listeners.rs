@@ -27,7 +27,7 @@ impl Engine {
             }
             None => return Err(Refusal::TooManyListeners { limit: MAX_LISTENERS }),
         };
-        let listener = Listener::start(id, address, config, &mut self.out)?;
+        let listener = Listener::start(id, address, config, self.output.outbox(&mut self.tenants))?;
         match self.listeners.get_mut(id.slot()) {
             Some(closed) => *closed = listener,
             None => self.listeners.push(listener),
@@ -81,7 +81,7 @@ impl Engine {
     ) -> T {
         let listener = &mut self.listeners[index];
         listener.set_time(self.now);
-        let result = input(listener, &mut self.out);
+        let result = input(listener, self.output.outbox(&mut self.tenants));
         let at = if let Wake::At(at, _) = listener.wake() { Some(at) } else { None };
         self.timers.set(Timer::Listener(index as u32), at);
         result

@@ -8,32 +8,38 @@ mod attempts;
 mod channels;
 mod completion_queues;
 mod config;
+mod events;
 mod input;
 mod listeners;
 mod routing;
-mod shortcuts;
+
 mod tour;
+mod work;
 
 use alloc::boxed::Box;
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
-use core::mem::ManuallyDrop;
+
 use core::net::IpAddr;
 
 pub(crate) use channels::Raw;
 pub use config::EngineConfig;
+pub(crate) use events::Success;
 pub use input::{Input, Reply};
+pub use work::Poster;
 
-use self::attempts::Slot;
+use self::attempts::Tenant;
 use self::completion_queues::{Answers, CompletionQueues};
+use self::events::Events;
 use self::routing::Audit;
 use crate::action::Action;
 use crate::channel::{Channels, Key, NoMemory};
+use crate::fifo::Fifo;
 use crate::id::{ConnectionId, ListenerId, Ticket};
 use crate::random::Random;
 use crate::time::{Instant, Wake, WakeReason};
 use crate::timers::Timers;
-use crate::{Cause, Connection, Event, Listener, Outbox, Refusal, State, Work};
+use crate::{Cause, Connection, Event, Listener, Outbox, Refusal};
 
 /// The pure heart of an endpoint. Its outputs follow from its seed and inputs alone, and not from
 /// when or in which order they are taken.
@@ -42,13 +48,13 @@ pub struct Engine {
     config: EngineConfig,
     now: Instant,
     random: Random,
-    slots: Vec<Slot>,
+    tenants: Vec<Tenant>,
     vacant: Vec<u32>,
     listeners: Vec<Listener>,
     completion_queues: CompletionQueues,
     timers: Timers<Timer>,
     /// Slots that may have work to post, each at most once.
-    unflushed: VecDeque<u32>,
+    unflushed: Fifo<u32>,
     /// Whose turn it is among equal paths, for each recent peer.
     turns: BTreeMap<IpAddr, u64>,
     audit: Audit,
@@ -57,10 +63,11 @@ pub struct Engine {
     /// A connection's output on its way through `settle`. Empty between inputs, like `answers`.
     staged: Outbox,
     answers: Answers,
-    out: Outbox,
+    /// Actions, and the events for the user.
+    output: Events,
     channels: Option<Box<Channels>>,
     /// The events of connections that are channels.
-    diverted: Outbox,
+    diverted: Events,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -80,20 +87,20 @@ impl Engine {
             config,
             now: Instant::ZERO,
             random: Random::new(seed),
-            slots: Vec::new(),
+            tenants: Vec::new(),
             vacant: Vec::new(),
             listeners: Vec::new(),
             completion_queues: CompletionQueues::default(),
             timers: Timers::default(),
-            unflushed: VecDeque::new(),
+            unflushed: Fifo::default(),
             turns: BTreeMap::new(),
             audit: Audit::default(),
             last_step: 0,
             staged: Outbox::default(),
             answers: Answers::new(),
-            out: Outbox::default(),
+            output: Events::default(),
             channels: None,
-            diverted: Outbox::default(),
+            diverted: Events::default(),
         }
     }
 
@@ -102,160 +109,14 @@ impl Engine {
     /// # Errors
     ///
     /// Only for the user's misuse, which changes nothing. Nothing that a peer or device does is one.
-    // Callers name the variant, so the match folds away and the data path is a direct call.
-    #[inline(always)]
     pub fn handle(&mut self, input: Input<'_>) -> Result<Reply<'_>, Refusal> {
-        // These own nothing, but a drop would be a call all the same.
-        let input = ManuallyDrop::new(input);
-        match *input {
-            Input::Flush => Ok(self.flush()),
-            Input::Tick { now } if self.next_deadline().is_none_or(|at| at > now.max(self.now)) => {
-                self.now = self.now.max(now);
-                Ok(Reply::Done)
-            }
-            _ => self.control(ManuallyDrop::into_inner(input)),
-        }
-    }
-
-    /// The next action to start. Each is owed exactly one [`Input::Outcome`].
-    #[inline]
-    pub fn poll_action(&mut self) -> Option<(Ticket, Action)> {
-        self.out.actions.pop_front()
-    }
-
-    /// The next event for the user.
-    #[inline]
-    pub fn poll_event(&mut self) -> Option<Event> {
-        self.out.events.pop_front()
-    }
-
-    /// When it next needs its caller. [`Wake::Now`] means an action, an event, a flush or a need.
-    pub fn wake(&self) -> Wake {
-        if self.has_actions()
-            || self.has_events()
-            || self.wants_flush()
-            || self.channels_want_flush()
-            || self.has_need()
-        {
-            return Wake::Now;
-        }
-        let Some((at, timer)) = self.timers.next() else { return Wake::Idle };
-        let reason = match timer {
-            Timer::Connection(slot) => (self.slots[slot as usize].connection.next_deadline())
-                .map_or(WakeReason::ConnectDeadline, |(_, reason)| reason),
-            Timer::Backoff(_) => WakeReason::Backoff,
-            Timer::Listener(_) => WakeReason::RequestDeadline,
-            Timer::User(_) => WakeReason::UserTimer,
-            Timer::Channel(_, reason) => reason,
-            Timer::ChannelOperation(_) => WakeReason::OperationDeadline,
-        };
-        Wake::At(at, reason)
-    }
-
-    /// Whether [`poll_action`](Self::poll_action) has something.
-    #[inline]
-    pub fn has_actions(&self) -> bool {
-        !self.out.actions.is_empty()
-    }
-
-    /// Whether [`poll_event`](Self::poll_event) has something.
-    #[inline]
-    pub fn has_events(&self) -> bool {
-        !self.out.events.is_empty()
-    }
-
-    /// Whether [`Input::Flush`] is due.
-    #[inline]
-    pub fn wants_flush(&self) -> bool {
-        !self.unflushed.is_empty()
-    }
-
-    /// The earliest time at which an [`Input::Tick`] would do something.
-    #[inline]
-    pub fn next_deadline(&self) -> Option<Instant> {
-        self.timers.next().map(|(at, _)| at)
-    }
-
-    /// The latest time that it was told.
-    #[inline]
-    pub const fn now(&self) -> Instant {
-        self.now
-    }
-
-    /// The connection with this id, until it has been removed and is released.
-    #[inline]
-    pub fn connection(&self, id: ConnectionId) -> Option<&Connection> {
-        let slot = self.slots.get(id.slot()).filter(|slot| !slot.is_vacant())?;
-        (slot.connection.id() == id).then_some(&slot.connection)
-    }
-
-    /// All such connections.
-    pub fn connections(&self) -> impl Iterator<Item = &Connection> {
-        self.slots.iter().filter(|slot| !slot.is_vacant()).map(|slot| &slot.connection)
-    }
-
-    /// The listener with this id, until it is closed.
-    pub fn listener(&self, id: ListenerId) -> Option<&Listener> {
-        self.listeners.get(id.slot()).filter(|it| it.id() == id && !it.is_closed())
-    }
-
-    /// All listeners that are not closed.
-    pub fn listeners(&self) -> impl Iterator<Item = &Listener> {
-        self.listeners.iter().filter(|listener| !listener.is_closed())
-    }
-
-    /// How many completion queues its connections share.
-    pub fn completion_queues(&self) -> usize {
-        self.completion_queues.len()
-    }
-
-    #[inline(always)]
-    fn post(
-        &mut self,
-        id: ConnectionId,
-        work: &Work<'_>,
-        context: u64,
-        by_channel: bool,
-    ) -> Result<Reply<'static>, Refusal> {
-        let slot = self.slots.get_mut(id.slot()).filter(|slot| slot.connection.id() == id);
-        let slot = slot.ok_or(Refusal::StaleHandle)?;
-        if slot.channel && !by_channel {
-            return Err(slot.explain(Refusal::IsChannel));
-        }
-        let posted = slot.connection.post(work, context, &mut self.out);
-        let operation = posted.map_err(|refusal| slot.explain(refusal))?;
-        if !slot.unflushed {
-            slot.unflushed = true;
-            self.unflushed.push_back(id.slot() as u32);
-        }
-        Ok(Reply::Operation(operation))
-    }
-
-    #[inline]
-    fn flush(&mut self) -> Reply<'_> {
-        while let Some(&index) = self.unflushed.front() {
-            let slot = &mut self.slots[index as usize];
-            if let Some(span) = slot.connection.next_span(u32::MAX) {
-                return Reply::Post(self.slots[index as usize].connection.take_batch(span));
-            }
-            slot.unflushed = false;
-            self.unflushed.pop_front();
-            // Set-up waits until the first receives are known to be posted.
-            if slot.connection.state() == State::Connecting {
-                self.drive(index as usize, |connection, out| connection.flush(out).is_some());
-            }
-        }
-        Reply::Done
-    }
-
-    #[inline(never)]
-    fn control(&mut self, input: Input<'_>) -> Result<Reply<'static>, Refusal> {
         match input {
             Input::Tick { now } => self.tick(now),
             Input::Post { connection, work, context } => {
-                return self.post(connection, &work, context, false);
+                return self.poster(connection)?.post(&work, context).map(Reply::Operation);
             }
-            Input::Completion(completion) if self.complete(&[completion]) > 0 => {
+            Input::Flush => return Ok(self.flush().map_or(Reply::Done, Reply::Post)),
+            Input::Completion(completion) if self.complete(&[completion]) == 0 => {
                 return Ok(Reply::Stale);
             }
             Input::Completion(_) => {}
@@ -296,8 +157,105 @@ impl Engine {
         Ok(Reply::Done)
     }
 
-    fn tick(&mut self, now: Instant) {
+    /// The next action to start. Each is owed exactly one [`Input::Outcome`].
+    #[inline]
+    pub fn poll_action(&mut self) -> Option<(Ticket, Action)> {
+        self.output.out.actions.pop_front()
+    }
+
+    /// The next event for the user.
+    #[inline]
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.output.pop(&mut self.tenants)
+    }
+
+    /// When it next needs its caller. [`Wake::Now`] means an action, an event, a flush or a need.
+    pub fn wake(&self) -> Wake {
+        if self.has_actions()
+            || self.has_events()
+            || self.wants_flush()
+            || self.channels_want_flush()
+            || self.has_need()
+        {
+            return Wake::Now;
+        }
+        let Some((at, timer)) = self.timers.next() else { return Wake::Idle };
+        let reason = match timer {
+            Timer::Connection(slot) => (self.tenants[slot as usize].connection.next_deadline())
+                .map_or(WakeReason::ConnectDeadline, |(_, reason)| reason),
+            Timer::Backoff(_) => WakeReason::Backoff,
+            Timer::Listener(_) => WakeReason::RequestDeadline,
+            Timer::User(_) => WakeReason::UserTimer,
+            Timer::Channel(_, reason) => reason,
+            Timer::ChannelOperation(_) => WakeReason::OperationDeadline,
+        };
+        Wake::At(at, reason)
+    }
+
+    /// Whether [`poll_action`](Self::poll_action) has something.
+    pub fn has_actions(&self) -> bool {
+        !self.output.out.actions.is_empty()
+    }
+
+    /// Whether [`poll_event`](Self::poll_event) has something.
+    pub fn has_events(&self) -> bool {
+        !self.output.is_empty()
+    }
+
+    /// The earliest time at which an [`Input::Tick`] would do something.
+    #[inline]
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.timers.next().map(|(at, _)| at)
+    }
+
+    /// The latest time that it was told.
+    pub const fn now(&self) -> Instant {
+        self.now
+    }
+
+    /// The connection with this id, until it has been removed and is released.
+    #[inline]
+    pub fn connection(&self, id: ConnectionId) -> Option<&Connection> {
+        let tenant = self.tenants.get(id.slot()).filter(|tenant| !tenant.is_vacant())?;
+        (tenant.connection.id() == id).then_some(&tenant.connection)
+    }
+
+    /// All such connections.
+    pub fn connections(&self) -> impl Iterator<Item = &Connection> {
+        self.tenants.iter().filter(|tenant| !tenant.is_vacant()).map(|tenant| &tenant.connection)
+    }
+
+    /// The listener with this id, until it is closed.
+    pub fn listener(&self, id: ListenerId) -> Option<&Listener> {
+        self.listeners.get(id.slot()).filter(|it| it.id() == id && !it.is_closed())
+    }
+
+    /// All listeners that are not closed.
+    pub fn listeners(&self) -> impl Iterator<Item = &Listener> {
+        self.listeners.iter().filter(|listener| !listener.is_closed())
+    }
+
+    /// How many completion queues its connections share.
+    pub fn completion_queues(&self) -> usize {
+        self.completion_queues.len()
+    }
+
+    /// Tells the time, and acts on the deadlines that have passed.
+    #[inline]
+    pub fn tick(&mut self, now: Instant) {
         self.now = self.now.max(now);
+        if self.next_deadline().is_some_and(|at| at <= self.now) {
+            self.fire_timers();
+        }
+    }
+
+    #[inline]
+    fn emit(&mut self, event: Event) {
+        self.output.outbox(&mut self.tenants).events.push_back(event);
+    }
+
+    #[inline(never)]
+    fn fire_timers(&mut self) {
         let now = self.now;
         while let Some(timer) = self.timers.pop_due(now) {
             match timer {
@@ -307,9 +265,9 @@ impl Engine {
                     self.drive_listener(slot as usize, |it, out| it.tick(now, out))
                 }
                 Timer::ChannelOperation(key) => self.channels().overdue(key),
-                Timer::User(key) => self.out.events.push_back(Event::Timer { key }),
+                Timer::User(key) => self.emit(Event::Timer { key }),
                 Timer::Channel(id, reason) => {
-                    self.with_channels(|it, raw| it.expire(id, reason, raw))
+                    self.with_channels(&mut NoMemory, |it, raw| it.expire(id, reason, raw))
                 }
             }
         }

@@ -5,6 +5,7 @@ use crate::action::{Action, Done, Outcome};
 use crate::carrier::{CarrierNotice, Line};
 use crate::id::{AttemptId, DeviceId, Owner, Ticket};
 use crate::notice::{DeviceEvent, Notice};
+use crate::work::Queue;
 use crate::{Connection, Handled, Outbox};
 
 /// The one query of the devices that serves all connections on a port whose GIDs have changed.
@@ -17,45 +18,59 @@ pub(super) struct Audit {
 
 impl Engine {
     /// Gives one connection an input, and deals with all that follows from it.
+    #[inline(never)]
     pub(super) fn drive<T>(
         &mut self,
         index: usize,
         input: impl FnOnce(&mut Connection, &mut Outbox) -> T,
     ) -> T {
-        let connection = &mut self.slots[index].connection;
-        connection.set_time(self.now);
-        let result = input(connection, &mut self.staged);
+        let (connection, out) = self.enter(index);
+        let result = input(connection, out);
         self.settle(index);
         self.deliver_answers();
         result
     }
 
+    /// Readies a connection for an input that may retire slots, or drop its rings.
+    fn enter(&mut self, index: usize) -> (&mut Connection, &mut Outbox) {
+        let connection = &self.tenants[index].connection;
+        if [Queue::Send, Queue::Receive].iter().any(|&it| connection.ring(it).has_undelivered()) {
+            self.outbox_of(index);
+        }
+        let connection = &mut self.tenants[index].connection;
+        connection.set_time(self.now);
+        (connection, &mut self.staged)
+    }
+
+    fn outbox_of(&mut self, index: usize) -> &mut Outbox {
+        let events =
+            if self.tenants[index].channel { &mut self.diverted } else { &mut self.output };
+        events.outbox(&mut self.tenants)
+    }
+
     fn settle(&mut self, index: usize) {
         while let Some((ticket, action)) = self.staged.actions.pop_front() {
             if let Some(action) = self.share(index, ticket, action) {
-                self.out.actions.push_back((ticket, action));
+                self.output.out.actions.push_back((ticket, action));
             }
         }
         while let Some(mut event) = self.staged.events.pop_front() {
             self.follow(&mut event);
-            let out = if self.slots[index].channel { &mut self.diverted } else { &mut self.out };
-            out.events.push_back(event);
+            self.outbox_of(index).events.push_back(event);
         }
-        let slot = &mut self.slots[index];
-        let deadline = slot.connection.next_deadline().map(|(at, _)| at);
+        let tenant = &mut self.tenants[index];
+        let deadline = tenant.connection.next_deadline().map(|(at, _)| at);
         self.timers.set(Timer::Connection(index as u32), deadline);
-        if !slot.unflushed && slot.connection.wants_flush() {
-            slot.unflushed = true;
-            self.unflushed.push_back(index as u32);
+        if !tenant.unflushed && tenant.connection.wants_flush() {
+            tenant.enlist(&mut self.unflushed);
         }
     }
 
     fn deliver_answers(&mut self) {
         while let Some((ticket, outcome)) = self.answers.pop_front() {
             if let Owner::Attempt(attempt) = ticket.owner {
-                let connection = &mut self.slots[attempt.slot()].connection;
-                connection.set_time(self.now);
-                connection.outcome(ticket, outcome, &mut self.staged);
+                let (connection, out) = self.enter(attempt.slot());
+                connection.outcome(ticket, outcome, out);
                 self.settle(attempt.slot());
             }
         }
@@ -63,7 +78,7 @@ impl Engine {
 
     /// Returns the action that the executor must run, if any, for one that a connection asked for.
     fn share(&mut self, index: usize, ticket: Ticket, action: Action) -> Option<Action> {
-        let connection = &self.slots[index].connection;
+        let connection = &self.tenants[index].connection;
         let (info, queues) = (connection.info(), &mut self.completion_queues);
         match action {
             Action::CreateCompletionQueue { entries, .. } => {
@@ -87,7 +102,7 @@ impl Engine {
     pub(super) fn act(&mut self, action: Action) -> u64 {
         self.last_step += 1;
         let ticket = Ticket { owner: Owner::Engine, step: self.last_step };
-        self.out.actions.push_back((ticket, action));
+        self.output.out.actions.push_back((ticket, action));
         ticket.step
     }
 
@@ -120,8 +135,10 @@ impl Engine {
         attempt: AttemptId,
         input: impl FnOnce(&mut Connection, &mut Outbox) -> Handled,
     ) -> Handled {
-        match self.slots.get(attempt.slot()) {
-            Some(slot) if slot.connection.attempt() == attempt => self.drive(attempt.slot(), input),
+        match self.tenants.get(attempt.slot()) {
+            Some(tenant) if tenant.connection.attempt() == attempt => {
+                self.drive(attempt.slot(), input)
+            }
             _ => Handled::Stale,
         }
     }
@@ -163,7 +180,7 @@ impl Engine {
             }
             Notice::Device { .. } | Notice::CompletionQueueError { .. } => {
                 self.completion_queues.notice(notice);
-                for index in 0..self.slots.len() {
+                for index in 0..self.tenants.len() {
                     self.drive(index, |it, out| it.notice(notice, out));
                 }
                 Handled::Taken
@@ -174,10 +191,10 @@ impl Engine {
 
     fn suspect(&mut self, device: DeviceId, port: u8) {
         let mut any = false;
-        for slot in &mut self.slots {
-            let attachment = slot.connection.depends_on_gid();
-            slot.suspect |= attachment.is_some_and(|it| (it.device, it.port) == (device, port));
-            any |= slot.suspect;
+        for tenant in &mut self.tenants {
+            let attachment = tenant.connection.depends_on_gid();
+            tenant.suspect |= attachment.is_some_and(|it| (it.device, it.port) == (device, port));
+            any |= tenant.suspect;
         }
         match self.audit.step {
             Some(_) => self.audit.outdated = true,
@@ -192,8 +209,8 @@ impl Engine {
             self.audit.step = Some(self.act(Action::QueryDevices));
             return;
         }
-        for index in 0..self.slots.len() {
-            if core::mem::take(&mut self.slots[index].suspect)
+        for index in 0..self.tenants.len() {
+            if core::mem::take(&mut self.tenants[index].suspect)
                 && let Ok(Done::Devices(devices)) = &outcome
             {
                 self.drive(index, |it, out| it.check_address(devices, out));

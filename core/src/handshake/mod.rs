@@ -11,8 +11,6 @@ pub(crate) use descriptor::MAX_24_BITS;
 pub use descriptor::{Descriptor, DescriptorError};
 pub use message::HandshakeError;
 // The bytes are a promise, but these types are not: they will grow with the protocol.
-#[doc(hidden)]
 pub use message::{MAX_BODY, Message, VERSION};
-#[doc(hidden)]
 pub use reader::Reader;
 pub(crate) use veil::Veil;

@@ -4,6 +4,7 @@ use core::net::SocketAddr;
 use core::time::Duration;
 
 use crate::path::PathPolicy;
+use crate::settings::{setters, settings};
 use crate::{ConfigError, Setting, Target};
 
 /// How peers reach a listener.
@@ -33,53 +34,31 @@ impl Setup {
     }
 }
 
-/// The settings of a listener.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
-#[must_use]
-pub struct ListenConfig {
-    pub(super) setup: Setup,
-    pub(super) backlog: u32,
-    pub(super) max_pending: u32,
-    pub(super) timeout: Duration,
-    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
-    pub(super) path: PathPolicy,
+settings! {
+    /// The settings of a listener.
+    #[derive(Debug, Clone, PartialEq, Eq, Hash)]
+    #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+    #[must_use]
+    pub struct ListenConfig {
+        pub(super) setup: Setup = Setup::Cm,
+        pub(super) backlog: u32 = 1024,
+        pub(super) max_pending: u32 = 1024,
+        pub(super) timeout: Duration = Duration::from_secs(10),
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+        pub(super) path: PathPolicy = PathPolicy::new(),
+    }
 }
 
 impl ListenConfig {
-    /// The defaults, which every setter names.
-    pub const fn new() -> Self {
-        Self {
-            setup: Setup::Cm,
-            backlog: 1024,
-            max_pending: 1024,
-            timeout: Duration::from_secs(10),
-            path: PathPolicy::new(),
-        }
-    }
-
-    /// How peers reach it (rdma_cm).
-    pub const fn setup(mut self, setup: Setup) -> Self {
-        self.setup = setup;
-        self
-    }
-
-    /// How many requests the kernel keeps until they are fetched (1,024, which is also its cap).
-    pub const fn backlog(mut self, requests: u32) -> Self {
-        self.backlog = requests;
-        self
-    }
-
-    /// How many connections may be half open, accepted or not (1,024). More are rejected as busy.
-    pub const fn max_pending(mut self, requests: u32) -> Self {
-        self.max_pending = requests;
-        self
-    }
-
-    /// How long a connection may be half open, from the peer's first word to `Ready` (10 s).
-    pub const fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout;
-        self
+    setters! {
+        /// How peers reach it (rdma_cm).
+        setup(setup: Setup) => setup = setup;
+        /// How many requests the kernel keeps until they are fetched (1,024, which is also its cap).
+        backlog(requests: u32) => backlog = requests;
+        /// How many connections may be half open, accepted or not (1,024). More are rejected as busy.
+        max_pending(requests: u32) => max_pending = requests;
+        /// How long a connection may be half open, from the peer's first word to `Ready` (10 s).
+        timeout(timeout: Duration) => timeout = timeout;
     }
 
     /// Which ports and GIDs to offer over the carrier (all).
@@ -95,11 +74,5 @@ impl ListenConfig {
         }
         Setting::Backlog.check(self.backlog, 1..=65_535)?;
         Setting::MaxPending.check(self.max_pending, 1..=1 << 20)
-    }
-}
-
-impl Default for ListenConfig {
-    fn default() -> Self {
-        Self::new()
     }
 }

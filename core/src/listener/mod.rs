@@ -43,7 +43,7 @@ pub struct Listener {
     held: bool,
     leaked: bool,
     cause: Option<Box<Cause>>,
-    pending: BTreeMap<RequestId, Pending>,
+    pending: BTreeMap<RequestId, HalfOpen>,
     deadlines: Timers<RequestId>,
     /// Over the carrier: the ports as they were last offered.
     devices: Vec<DeviceInfo>,
@@ -69,7 +69,7 @@ enum Phase {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-struct Pending {
+struct HalfOpen {
     local: SocketAddr,
     peer: SocketAddr,
     deadline: Instant,
@@ -328,7 +328,7 @@ impl Listener {
         }
         let deadline = self.now + self.config.timeout;
         let dialogue = Dialogue::default();
-        self.pending.insert(request, Pending { local, peer, deadline, transport, dialogue });
+        self.pending.insert(request, HalfOpen { local, peer, deadline, transport, dialogue });
         self.deadlines.set(request, Some(deadline));
         if self.pending.len() <= self.config.max_pending as usize {
             return Some(deadline);
@@ -338,7 +338,7 @@ impl Listener {
         None
     }
 
-    fn forget(&mut self, request: RequestId) -> Option<Pending> {
+    fn forget(&mut self, request: RequestId) -> Option<HalfOpen> {
         self.deadlines.set(request, None);
         self.pending.remove(&request)
     }
@@ -351,12 +351,9 @@ impl Listener {
         reason: RejectReason,
         out: &mut Outbox,
     ) {
-        if let Some(Pending { peer, .. }) = self.forget(request) {
-            out.events.push_back(Event::Refused {
-                listener: self.id,
-                peer,
-                cause: Box::new(cause),
-            });
+        if let Some(HalfOpen { peer, .. }) = self.forget(request) {
+            let cause = Box::new(cause);
+            out.events.push_back(Event::Refused { listener: self.id, peer, cause });
             self.reject(request, reason, Vec::new(), out);
         }
     }

@@ -1,23 +1,17 @@
 //! This host's ports, as far as a policy allows them.
 
 use alloc::vec::Vec;
-use core::fmt;
 
 use super::partition::{self, Membership};
 use super::{Family, NoPath, Path, PathPolicy, Unfit};
 use crate::device::{Attachment, DeviceInfo, Gid, GidEntry, GidKind, PortInfo, Transport};
 
 /// A port of this host.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Display)]
+#[display("{}/{}", device.name, port.number)]
 pub(super) struct Local<'a> {
     pub(super) device: &'a DeviceInfo,
     pub(super) port: &'a PortInfo,
-}
-
-impl fmt::Display for Local<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.device.name, self.port.number)
-    }
 }
 
 pub(super) fn locals(devices: &[DeviceInfo]) -> impl Iterator<Item = Local<'_>> {

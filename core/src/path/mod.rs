@@ -21,7 +21,6 @@ pub use choose::choose_local;
 pub(crate) use choose::{Choice, Dialled, Rail, choose_pair};
 pub use no_path::{Misfit, NoPath, Unfit};
 // These follow the carrier's messages, and will grow with them.
-#[doc(hidden)]
 pub use offer::{locate, offers};
 pub use policy::{Family, PathPolicy, Subnet};
 
@@ -51,7 +50,6 @@ pub struct Path {
 }
 
 /// A port, as its host describes it to a peer.
-#[doc(hidden)]
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
 #[non_exhaustive]
 pub struct Offer {
@@ -87,7 +85,6 @@ impl Offer {
 }
 
 /// The peer's end of a path.
-#[doc(hidden)]
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct PeerPort {
     /// The device's name.

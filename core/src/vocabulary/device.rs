@@ -4,15 +4,16 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::fmt;
 use core::net::{IpAddr, Ipv6Addr};
+
+use derive_more::{Debug, Display};
 
 use crate::failure::Obstacle;
 pub use crate::id::DeviceId;
 use crate::path::Subnet;
 
 /// The protocol that a port speaks.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default, strum::Display)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum Transport {
@@ -20,22 +21,14 @@ pub enum Transport {
     InfiniBand,
     /// RDMA over Converged Ethernet.
     #[default]
+    #[strum(to_string = "RoCE")]
     Roce,
     /// RDMA over TCP.
+    #[strum(to_string = "iWARP")]
     Iwarp,
     /// Something without reliable connected queue pairs, such as EFA.
+    #[strum(to_string = "unsupported")]
     Unsupported,
-}
-
-impl fmt::Display for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::InfiniBand => "InfiniBand",
-            Self::Roce => "RoCE",
-            Self::Iwarp => "iWARP",
-            Self::Unsupported => "unsupported",
-        })
-    }
 }
 
 /// The largest payload of one packet.
@@ -71,7 +64,9 @@ impl Mtu {
 }
 
 /// A port's global address, in network byte order.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default, Display, Debug)]
+#[display("{}", Ipv6Addr::from(*_0))]
+#[debug("{self}")]
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {
@@ -92,18 +87,6 @@ impl From<IpAddr> for Gid {
             IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
             IpAddr::V6(v6) => v6.octets(),
         })
-    }
-}
-
-impl fmt::Display for Gid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&Ipv6Addr::from(self.0), f)
-    }
-}
-
-impl fmt::Debug for Gid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

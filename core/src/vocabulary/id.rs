@@ -4,12 +4,14 @@
 //! outlives its subject matches nothing. The executor names what it creates (devices, domains,
 //! completion queues, regions, requests) with numbers that it never reuses.
 
-use core::fmt;
+use derive_more::{Debug, Display};
 
 macro_rules! slot_id {
     ($(#[$doc:meta])* $name:ident, $letter:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Debug, Display, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[display("{}{}.{}", $letter, self.0, self.1)]
+        #[debug("{self}")]
         pub struct $name(u32, u32);
 
         impl $name {
@@ -26,18 +28,6 @@ macro_rules! slot_id {
             /// Tells this occupant of the slot from earlier and later ones.
             pub const fn generation(self) -> u32 {
                 self.1
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(f, "{}{}.{}", $letter, self.0, self.1)
-            }
-        }
-
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                fmt::Display::fmt(self, f)
             }
         }
     };
@@ -89,7 +79,10 @@ executor_id!(
 );
 
 /// Ties an action to its one result. An executor hands it back unchanged.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+///
+/// It displays as `a0.1/7`, `l0.0/2`, `engine/1` or `executor/0`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{owner}/{step}")]
 pub struct Ticket {
     /// Who waits for the result.
     pub owner: Owner,
@@ -97,22 +90,11 @@ pub struct Ticket {
     pub step: u64,
 }
 
-/// As in `a0.1/7`, `l0.0/2`, `engine/1` or `executor/0`.
-impl fmt::Display for Ticket {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.owner {
-            Owner::Attempt(attempt) => write!(f, "{attempt}/{}", self.step),
-            Owner::Listener(listener) => write!(f, "{listener}/{}", self.step),
-            Owner::Engine => write!(f, "engine/{}", self.step),
-            Owner::Executor => write!(f, "executor/{}", self.step),
-        }
-    }
-}
-
 /// Who waits for an action's result.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
+#[display(rename_all = "lowercase")]
 pub enum Owner {
     /// An attempt.
     Attempt(AttemptId),

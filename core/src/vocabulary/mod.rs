@@ -7,5 +7,6 @@ pub mod failure;
 pub mod id;
 pub mod notice;
 mod obstacle;
+mod opcode;
 pub mod time;
 pub mod work;

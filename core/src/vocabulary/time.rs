@@ -1,12 +1,14 @@
 //! Time as a value. The machines read no clock: they are told what time it is.
 
-use core::fmt;
 use core::ops::Add;
 use core::time::Duration;
 
+use derive_more::Display;
+
 /// A point on a monotonic clock, in nanoseconds since an origin of the caller's choice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default, Display)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[display("{}.{:06}s", _0 / 1_000_000_000, _0 / 1_000 % 1_000_000)]
 pub struct Instant(u64);
 
 impl Instant {
@@ -36,13 +38,6 @@ impl Add<Duration> for Instant {
     fn add(self, duration: Duration) -> Self {
         let nanos = u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX);
         Self(self.0.saturating_add(nanos))
-    }
-}
-
-impl fmt::Display for Instant {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let micros = self.0 / 1_000;
-        write!(f, "{}.{:06}s", micros / 1_000_000, micros % 1_000_000)
     }
 }
 

@@ -1,7 +1,8 @@
-//! The data path: work requests on their way to a device, and completions on their way back.
+//! Work requests and completions, as a device knows them.
 
 use core::fmt;
 
+pub use super::opcode::{Opcode, Queue};
 use crate::id::AttemptId;
 
 /// A range of registered local memory. It has the layout of `ibv_sge`.
@@ -59,53 +60,6 @@ impl RemoteMemory {
     }
 }
 
-/// What a work request does.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[non_exhaustive]
-pub enum Opcode {
-    /// Send a message into the peer's next receive.
-    #[default]
-    Send,
-    /// Receive a message.
-    Receive,
-    /// Read the peer's memory.
-    Read,
-    /// Write the peer's memory.
-    Write,
-}
-
-impl Opcode {
-    /// The work queue that it goes on.
-    pub const fn queue(self) -> Queue {
-        match self {
-            Self::Receive => Queue::Receive,
-            Self::Send | Self::Read | Self::Write => Queue::Send,
-        }
-    }
-}
-
-impl fmt::Display for Opcode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Send => "send",
-            Self::Receive => "receive",
-            Self::Read => "read",
-            Self::Write => "write",
-        })
-    }
-}
-
-/// One of a queue pair's two work queues.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub enum Queue {
-    /// Sends, reads and writes.
-    Send,
-    /// Receives.
-    Receive,
-}
-
 /// A work request's `wr_id`.
 ///
 /// A failed completion says nothing reliable but this, and queue pair numbers recur. So it holds
@@ -126,7 +80,6 @@ impl WorkId {
         Self((attempt.slot() as u64) << 40 | generation << 18 | (queue as u64) << 17)
     }
 
-    #[inline]
     pub(crate) const fn with_sequence(self, sequence: u32) -> Self {
         Self(self.0 | (sequence as u64 & Self::SEQUENCE_MASK))
     }
@@ -141,13 +94,11 @@ impl WorkId {
     }
 
     /// The slot of the attempt that posted it.
-    #[inline]
     pub const fn slot(self) -> usize {
         (self.0 >> 40) as usize
     }
 
     /// The queue that it was posted on.
-    #[inline]
     pub const fn queue(self) -> Queue {
         if self.0 >> 17 & 1 == 0 { Queue::Send } else { Queue::Receive }
     }
@@ -181,72 +132,6 @@ pub struct WorkRequest {
     pub remote_address: u64,
 }
 
-/// A chain of work requests for one queue, borrowed from the ring that they live in.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Batch<'a> {
-    attempt: AttemptId,
-    queue: Queue,
-    requests: &'a [WorkRequest],
-    segments: &'a [Segment],
-    stride: usize,
-}
-
-impl<'a> Batch<'a> {
-    /// A batch in which each request's segments start `stride` after those of the one before.
-    #[inline]
-    pub const fn new(
-        attempt: AttemptId,
-        queue: Queue,
-        requests: &'a [WorkRequest],
-        segments: &'a [Segment],
-        stride: usize,
-    ) -> Self {
-        Self { attempt, queue, requests, segments, stride }
-    }
-
-    /// Whose queue pair it is for.
-    #[inline]
-    pub const fn attempt(&self) -> AttemptId {
-        self.attempt
-    }
-
-    /// Which queue it is for.
-    #[inline]
-    pub const fn queue(&self) -> Queue {
-        self.queue
-    }
-
-    /// How many requests it has.
-    #[inline]
-    pub const fn len(&self) -> usize {
-        self.requests.len()
-    }
-
-    /// Whether it has none.
-    #[inline]
-    pub const fn is_empty(&self) -> bool {
-        self.requests.is_empty()
-    }
-
-    /// Its request with its segments, if it has just one. This is quicker than [`iter`](Self::iter).
-    #[inline]
-    pub fn sole(&self) -> Option<(&'a WorkRequest, &'a [Segment])> {
-        let [request] = self.requests else { return None };
-        Some((request, self.segments.get(..request.segments.into())?))
-    }
-
-    /// Each request with its segments. Even an empty list of segments points at readable memory,
-    /// which some providers rely on.
-    #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = (&'a WorkRequest, &'a [Segment])> + use<'a> {
-        let rows = self.segments.chunks_exact(self.stride.max(1));
-        self.requests
-            .iter()
-            .zip(rows)
-            .map(|(request, row)| (request, &row[..row.len().min(request.segments.into())]))
-    }
-}
-
 /// A work completion.
 ///
 /// After a failure only `id` and `status` mean anything, and the rest only ever does for a receive.
@@ -270,7 +155,6 @@ pub struct Completion {
 
 impl Completion {
     /// A completion with no length and no immediate data.
-    #[inline]
     pub const fn new(id: WorkId, status: Status) -> Self {
         Self { id, status, length: 0, immediate: None, written: false }
     }

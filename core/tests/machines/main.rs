@@ -10,7 +10,7 @@ mod posting;
 mod redaction;
 mod retrying;
 mod rig;
+mod runs;
 mod setting_up;
 mod sharing;
-mod shortcuts;
 mod tearing_down;

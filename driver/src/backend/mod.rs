@@ -5,6 +5,7 @@
 
 mod any;
 mod host;
+mod mailbox;
 
 use std::io;
 use std::ptr::NonNull;
@@ -13,6 +14,7 @@ use std::task::Waker;
 
 pub use any::AnyBackend;
 pub use host::Host;
+pub use mailbox::Mailbox;
 pub use verbatim_core::{action, carrier, device, failure, id, notice, time, work};
 
 pub use crate::error::failure as failure_of;

@@ -12,7 +12,7 @@ use std::time::Duration;
 use crate::backend::Backend;
 use crate::{
     Buffer, Buffers, Cause, Config, Connection, Domain, Endpoint, Event, Incoming, Instant,
-    ListenConfig, Opcode, Resources, Target, Transfer, Wake, WorkError,
+    ListenConfig, Opcode, Operation, Resources, Target, Transfer, Wake, WorkError,
 };
 
 pub type Checked<T = ()> = Result<T, Box<dyn std::error::Error>>;
@@ -65,6 +65,10 @@ pub struct Rig<B: Backend> {
     endpoints: Vec<Endpoint<B>>,
     /// Each node's events that the script has not asked for yet.
     pub inboxes: Vec<VecDeque<Event>>,
+    /// Whether each node is polled.
+    pub polled: Vec<bool>,
+    /// In real time, whether it has made itself ready since it last was.
+    ready: Vec<bool>,
     /// How long it waits for an event.
     pub patience: Duration,
     clock: Clock,
@@ -92,6 +96,8 @@ impl<B: Backend> Rig<B> {
         Self {
             endpoints: Vec::new(),
             inboxes: Vec::new(),
+            polled: Vec::new(),
+            ready: Vec::new(),
             patience: Duration::from_secs(30),
             clock,
         }
@@ -104,48 +110,53 @@ impl<B: Backend> Rig<B> {
         }
         self.endpoints.push(endpoint);
         self.inboxes.push(VecDeque::new());
+        self.polled.push(true);
+        self.ready.push(false);
         Ok(node)
     }
 
-    /// Waits until something happens or `limit` comes, and collects the events.
-    fn pump(&mut self, limit: Instant) -> Checked {
-        let Self { endpoints, inboxes, clock, .. } = self;
-        let mut collect = |node: usize, endpoint: &mut Endpoint<B>| {
-            let before = inboxes[node].len();
-            inboxes[node].extend(std::iter::from_fn(|| endpoint.poll_event()));
-            inboxes[node].len() - before
-        };
-        match clock {
-            Clock::Real(poll, ready) => {
-                poll.poll(ready, Some(limit.since(endpoints[0].now())))?;
-                for node in ready.iter().map(|event| event.token().0) {
-                    collect(node, &mut endpoints[node]);
-                }
+    /// Collects the events that have come. If there are none, waits until something happens or
+    /// `limit` comes.
+    pub fn step(&mut self, limit: Instant) -> Checked {
+        // The script may have left news with a backend, which time must not run past.
+        if self.collect() {
+            return Ok(());
+        }
+        match &mut self.clock {
+            Clock::Real(poll, events) => {
+                poll.poll(events, Some(limit.since(self.endpoints[0].now())))?;
+                events.iter().for_each(|event| self.ready[event.token().0] = true);
             }
             Clock::Virtual(advance) => {
-                let mut collect_all = |endpoints: &mut [Endpoint<B>]| -> usize {
-                    endpoints.iter_mut().enumerate().map(|(node, it)| collect(node, it)).sum()
-                };
-                // The script may have left news with a backend, which time must not run past.
-                if collect_all(endpoints) > 0 {
-                    return Ok(());
-                }
-                let wakes = endpoints.iter().map(|endpoint| match endpoint.wake() {
+                let polled = self.endpoints.iter().zip(&self.polled).filter(|(_, polled)| **polled);
+                let wakes = polled.map(|(endpoint, _)| match endpoint.wake() {
                     Wake::Now => Instant::ZERO,
-                    Wake::At(at, _) => at.min(limit),
+                    Wake::At(at, _) => at,
                     Wake::Idle => limit,
                 });
-                advance(wakes.min().unwrap_or(limit));
-                collect_all(endpoints);
+                advance(wakes.fold(limit, Instant::min));
             }
         }
+        self.collect();
         Ok(())
+    }
+
+    /// Says whether there were events.
+    fn collect(&mut self) -> bool {
+        let (always, mut heard) = (matches!(self.clock, Clock::Virtual(_)), false);
+        for (node, endpoint) in self.endpoints.iter_mut().enumerate() {
+            if self.polled[node] && (std::mem::take(&mut self.ready[node]) || always) {
+                self.inboxes[node]
+                    .extend(std::iter::from_fn(|| endpoint.poll_event()).inspect(|_| heard = true));
+            }
+        }
+        heard
     }
 
     pub fn run_for(&mut self, time: Duration) -> Checked {
         let limit = self[0].now() + time;
         while self[0].now() < limit {
-            self.pump(limit)?;
+            self.step(limit)?;
         }
         Ok(())
     }
@@ -156,7 +167,7 @@ impl<B: Backend> Rig<B> {
             if self[0].now() >= limit {
                 return Err(format!("waited in vain for {what}, and got {:?}", self.inboxes).into());
             }
-            self.pump(limit)?;
+            self.step(limit)?;
         }
         Ok(())
     }
@@ -273,18 +284,13 @@ impl<B: Backend> Rig<B> {
         Ok(buffer)
     }
 
-    pub fn send(&mut self, end: End, bytes: &[u8], context: u64) -> Checked<crate::Operation> {
+    pub fn send(&mut self, end: End, bytes: &[u8], context: u64) -> Checked<Operation> {
         let buffer = self.buffer(end, bytes)?;
         Ok(self[end].send(end.connection, buffer, context)?)
     }
 
     /// Posts a receive now, so that the peer can be told to send.
-    pub fn receive(
-        &mut self,
-        end: End,
-        capacity: usize,
-        context: u64,
-    ) -> Checked<crate::Operation> {
+    pub fn receive(&mut self, end: End, capacity: usize, context: u64) -> Checked<Operation> {
         let buffer = self.domain(end)?.allocate(capacity)?;
         let operation = self[end].receive(end.connection, buffer, context)?;
         self[end].flush();

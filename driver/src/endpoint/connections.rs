@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use verbatim_core::id::ConnectionId;
 use verbatim_core::{Input, Rejection, Reply};
 
-use super::Endpoint;
 use super::side::Side;
+use super::{Endpoint, Pending};
 use crate::backend::Backend;
-use crate::mailbox::Mail;
+use crate::mail::Mail;
 use crate::{
     CancelToken, Config, Connection, Descriptor, Domain, Error, Incoming, Info, ListenConfig,
     Listener, Protection, Refusal, Refused, Resources, State, Step, Target,
@@ -126,14 +126,15 @@ impl<B: Backend> Endpoint<B> {
         self.tick(self.backend.now());
         // An attempt that has just ended may leave this slot, and its last actions need its side.
         self.execute_actions();
-        self.rouse();
+        self.rouse(Pending::empty());
         let input = Input::Open { config: Box::new(config), target };
-        let Reply::Connection(id) = self.engine.handle(input)? else {
+        let Reply::Connection(id) = self.input(input)? else {
             return Err(Refusal::StaleHandle.into());
         };
-        let side = Side::new(id, given, self.engine.now());
+        let mut side = Side::new(id, given, self.engine.now());
         if id.slot() < self.sides.len() {
             self.retire_traffic(id.slot());
+            std::mem::swap(&mut side.shelves, &mut self.sides[id.slot()].shelves);
             self.sides[id.slot()] = side;
         } else {
             self.sides.push(side);
@@ -206,10 +207,6 @@ impl<B: Backend> Endpoint<B> {
     }
 
     /// Lets `token` cancel the connection until it is ready, retries included.
-    ///
-    /// # Errors
-    ///
-    /// If the handle is stale.
     pub fn tie_connect(
         &mut self,
         connection: Connection,
@@ -229,19 +226,11 @@ impl<B: Backend> Endpoint<B> {
     /// Ends a connection for good, in any state, as often as you like. `Ready` never follows.
     ///
     /// This aborts: work that has not completed is flushed. The handle stays valid.
-    ///
-    /// # Errors
-    ///
-    /// If the handle is stale.
     pub fn close(&mut self, connection: Connection) -> Result<(), Error> {
         self.end(connection, |connection| Input::Close { connection })
     }
 
     /// Closes a connection and lets go of its handle. The events that are due still come.
-    ///
-    /// # Errors
-    ///
-    /// If the handle is stale.
     pub fn remove(&mut self, connection: Connection) -> Result<(), Error> {
         self.end(connection, |connection| Input::Remove { connection })?;
         self.sides[connection.id.slot()].removed = true;
@@ -281,10 +270,6 @@ impl<B: Backend> Endpoint<B> {
     }
 
     /// Closes a listener, if it is not closed, and rejects the requests that nobody has accepted.
-    ///
-    /// # Errors
-    ///
-    /// If it is another endpoint's.
     pub fn close_listener(&mut self, listener: Listener) -> Result<(), Error> {
         self.own(listener.tag)?;
         self.tell(Input::Unlisten { listener: listener.id });
@@ -298,10 +283,6 @@ impl<B: Backend> Endpoint<B> {
     }
 
     /// A connection's state now, which can be ahead of the events that you have polled.
-    ///
-    /// # Errors
-    ///
-    /// If the handle is stale, as for the three methods that follow.
     pub fn state(&self, connection: Connection) -> Result<State, Error> {
         Ok(self.machine(connection)?.state())
     }
@@ -330,7 +311,6 @@ impl<B: Backend> Endpoint<B> {
         machine.filter(|_| !self.sides[connection.id.slot()].removed).ok_or(Refusal::StaleHandle)
     }
 
-    #[inline]
     pub(crate) const fn handle(&self, id: ConnectionId) -> Connection {
         Connection { id, tag: self.tag }
     }

@@ -2,113 +2,57 @@
 
 use std::sync::Arc;
 
-use verbatim_core::channel::Event as ChannelEvent;
 use verbatim_core::id::ConnectionId;
 use verbatim_core::{Event as Told, Input, Rejection, Request};
 
 use super::Endpoint;
-use super::custody::Loan;
 use super::side::Side;
+use super::work::give_back;
 use crate::backend::Backend;
 use crate::cancel::Watch;
-use crate::incoming::Pending;
-use crate::{
-    Buffers, Cause, Event, Exposure, Incoming, Listener, Opcode, State, Transfer, WorkError,
-};
+use crate::custody::{Loan, Receipt};
+use crate::event::Received;
+use crate::incoming::Unanswered;
+use crate::journal::Entry;
+use crate::{Cause, Event, Exposure, Incoming, Listener, State, WorkError};
 
 impl<B: Backend> Endpoint<B> {
-    /// The next event if it is the success of an operation, or else what `otherwise`
-    /// gives. It does what [`next_event`](Self::next_event) would, with the rare cases left out.
     #[inline(always)]
-    pub(super) fn plain_event(
-        &mut self,
-        otherwise: fn(&mut Self) -> Option<Event>,
-    ) -> Option<Event> {
-        let Some(engine) = self.engine.unwatched() else { return otherwise(self) };
-        match engine.peek_event() {
-            Some(&Told::Completed { connection, context: key, opcode, result: Ok(transfer) })
-                if self.custody.watches.is_empty() =>
-            {
-                // It owns nothing, which the compiler cannot see.
-                std::mem::forget(engine.poll_event());
-                if let Some(side) = self.side(connection) {
-                    side.traffic.record(opcode, Some(transfer.length));
-                }
-                let Loan { buffers, context } = (self.custody.loans).remove_after(
-                    key as usize,
-                    #[inline(always)]
-                    |loan| loan.buffers.succeeded(opcode, transfer),
-                );
-                let (connection, result) = (self.handle(connection), Ok(transfer));
-                Some(Event::Completed { connection, context, opcode, result, buffers })
+    pub(super) fn next_event(&mut self) -> Option<Event> {
+        if let Some(completed) = self.next_success() {
+            return Some(completed.into());
+        }
+        match self.next_message() {
+            Some(Received { context, envelope, payload }) => {
+                Some(Event::Received { context, result: Ok(envelope), payload, leaked: false })
             }
-            Some(&Told::Channel(ChannelEvent::Received { key, result: Ok(it), leaked: false }))
-                if self.channels.is_plain(key) =>
-            {
-                std::mem::forget(engine.poll_event());
-                Some(self.received_plainly(key, it))
-            }
-            _ => otherwise(self),
+            None => self.queued_event(),
         }
     }
 
     #[inline(never)]
-    pub(super) fn next_event(&mut self) -> Option<Event> {
-        loop {
-            match self.engine.poll_event() {
-                Some(Told::Completed { connection, context, opcode, result }) => {
-                    return Some(self.completed(connection, context, opcode, result));
-                }
-                Some(Told::Channel(event)) => {
-                    if let Some(event) = self.channel_event(event) {
-                        return Some(event);
-                    }
-                }
-                Some(other) => {
-                    if let Some(event) = self.translate(other) {
-                        return Some(event);
-                    }
-                }
-                None => return self.own_events.pop_front(),
+    pub(super) fn queued_event(&mut self) -> Option<Event> {
+        while let Some(told) = self.engine.poll_event() {
+            if let event @ Some(_) = self.translate(told) {
+                return event;
+            }
+        }
+        self.own_events.pop_front()
+    }
+
+    /// The loan that the engine knows by `context`, of the connection in `slot`.
+    pub(super) fn loan(&mut self, slot: usize, context: u64) -> Option<&mut Loan> {
+        match Receipt::of(context) {
+            Receipt::Operation(queue, key) => {
+                self.sides.get_mut(slot)?.shelves[queue as usize].get_mut(key)
+            }
+            Receipt::Exposure(key) => {
+                self.custody.exposures.get_mut(key as usize).map(|(loan, _)| loan)
             }
         }
     }
 
-    #[inline(always)]
-    fn completed(
-        &mut self,
-        id: ConnectionId,
-        key: u64,
-        opcode: Opcode,
-        result: Result<Transfer, WorkError>,
-    ) -> Event {
-        let Loan { mut buffers, context } = self.reclaim(key, result.err());
-        if matches!(opcode, Opcode::Receive | Opcode::Read) {
-            let arrived = result.ok().filter(|transfer| !transfer.written);
-            buffers.filled(arrived.map_or(0, |transfer| transfer.length as usize));
-            self.engine.arrived(id, opcode, arrived.map(|_| &buffers));
-        }
-        if let Some(side) = self.side(id) {
-            side.traffic.record(opcode, result.ok().map(|transfer| transfer.length));
-        }
-        Event::Completed { connection: self.handle(id), context, opcode, result, buffers }
-    }
-
-    /// Takes memory out of custody on the engine's word, which comes once for each loan.
-    #[inline(always)]
-    fn reclaim(&mut self, key: u64, error: Option<WorkError>) -> Loan {
-        let mut loan = self.custody.loans.remove(key as usize);
-        if !self.custody.watches.is_empty() {
-            self.custody.watches.remove(&(key as usize));
-        }
-        if let Some(WorkError::Leaked) = error {
-            std::mem::forget(std::mem::replace(&mut loan.buffers, Buffers::None));
-        }
-        loan
-    }
-
     /// `None` once the slot has gone to a later connection.
-    #[inline]
     pub(super) fn side(&mut self, id: ConnectionId) -> Option<&mut Side> {
         self.sides.get_mut(id.slot()).filter(|side| side.id == id)
     }
@@ -117,8 +61,18 @@ impl<B: Backend> Endpoint<B> {
     fn translate(&mut self, event: Told) -> Option<Event> {
         let tag = self.tag;
         let listener = |id| Listener { id, tag };
-        let context_of =
-            |endpoint: &Self, key| Some(endpoint.custody.loans.get(key as usize)?.context);
+        if let Told::Completed { connection: id, context: receipt, opcode, result } = event {
+            let side = &mut self.sides[id.slot()];
+            side.count(id, opcode, result.ok().map(|transfer| transfer.length));
+            let shelf = &mut side.shelves[opcode.queue() as usize];
+            let (buffers, context) = give_back(shelf, &mut self.tap, id, receipt, opcode, result);
+            let connection = self.handle(id);
+            return Some(Event::Completed { connection, context, opcode, result, buffers });
+        }
+        if let Told::Channel(event) = event {
+            return self.channel_event(event).inspect(|event| self.tap.told(event));
+        }
+        self.tap.note(|| Entry::Event(event.clone()));
         let event = match event {
             Told::Setup { connection } => self.setup(connection)?,
             Told::Descriptor { connection, descriptor } => {
@@ -127,20 +81,25 @@ impl<B: Backend> Endpoint<B> {
             }
             Told::Ready { connection } => self.ready(connection)?,
             Told::Interrupted { connection, context: key, reason } => {
-                let (connection, context) = (self.handle(connection), context_of(self, key)?);
+                let (connection, context) =
+                    (self.handle(connection), self.loan(connection.slot(), key)?.context);
                 Event::Interrupted { connection, context, reason }
             }
             Told::Writable { connection } => {
                 Event::Writable { connection: self.handle(connection) }
             }
             Told::Exposed { connection, context: key, exposure: id, remote, .. } => {
-                let (connection, context) = (self.handle(connection), context_of(self, key)?);
-                let exposure = Exposure { id, tag, key: key as u32 };
+                let (connection, context) =
+                    (self.handle(connection), self.loan(connection.slot(), key)?.context);
+                let exposure = Exposure { id, tag, key: Receipt::key(key) };
                 Event::Exposed { connection, context, exposure, remote }
             }
             Told::Revoked { connection, context: key, result } => {
-                self.custody.exposures.remove(&(key as usize));
-                let Loan { buffers, context } = self.reclaim(key, result.err());
+                let (Loan { mut buffers, context, .. }, _) =
+                    self.custody.exposures.remove(Receipt::key(key) as usize);
+                if result == Err(WorkError::Leaked) {
+                    std::mem::forget(std::mem::take(&mut buffers));
+                }
                 Event::Revoked { connection: self.handle(connection), context, result, buffers }
             }
             Told::Ended { connection, cause, retrying } => self.ended(connection, *cause, retrying),
@@ -165,6 +124,7 @@ impl<B: Backend> Endpoint<B> {
             _ => return None,
         };
         self.observe(&event);
+        self.tap.told(&event);
         Some(event)
     }
 
@@ -223,7 +183,7 @@ impl<B: Backend> Endpoint<B> {
     }
 
     fn incoming(&self, request: Request) -> Incoming {
-        Incoming(Box::new(Pending {
+        Incoming(Box::new(Unanswered {
             line: self.tcp.as_ref().and_then(|tcp| tcp.share(request.id())),
             request,
             tag: self.tag,

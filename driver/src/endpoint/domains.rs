@@ -6,8 +6,8 @@ use verbatim_core::failure::{Call, Errno, Failure};
 use verbatim_core::id::{DeviceId, Owner, Ticket};
 
 use super::Endpoint;
-use super::custody::Registering;
 use crate::backend::Backend;
+use crate::custody::Registering;
 use crate::{Access, Allocation, Connection, Domain, Error, Event, Refusal, Refused, State};
 
 impl<B: Backend> Endpoint<B> {
@@ -103,15 +103,12 @@ impl<B: Backend> Endpoint<B> {
             return Err(Refused::new(Error::ForeignDomain, memory));
         }
         let bytes = memory.memory();
-        let key = self.custody.registering.insert(Registering {
-            domain: domain.clone(),
-            memory,
-            context,
-        });
+        let registering = Registering { domain: domain.clone(), memory, context };
+        let key = self.custody.registering.insert(registering);
         let ticket = Ticket { owner: Owner::Executor, step: key as u64 };
         // SAFETY: custody keeps the domain and the memory until the result, and then a region does.
         unsafe { self.backend.register(ticket, domain.id(), bytes, Access::Local) };
-        self.rouse();
+        self.rouse(super::Pending::empty());
         Ok(())
     }
 

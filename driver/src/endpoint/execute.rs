@@ -9,10 +9,10 @@ use verbatim_core::notice::{DeviceEvent, Notice};
 use super::Endpoint;
 use super::side::Side;
 use crate::backend::{Backend, Report};
+use crate::journal::Entry;
 use crate::{Domain, Protection};
 
 impl<B: Backend> Endpoint<B> {
-    #[inline]
     pub(crate) fn execute_actions(&mut self) {
         loop {
             if self.engine.has_need() {
@@ -28,6 +28,7 @@ impl<B: Backend> Endpoint<B> {
     #[inline(never)]
     fn execute_next(&mut self) {
         let Some((ticket, action)) = self.engine.poll_action() else { return };
+        self.tap.note(|| Entry::Action(ticket, action.clone()));
         self.log_action(ticket, &action);
         let outcome = match (action, &mut self.tcp) {
             (Action::Carrier(action), Some(tcp)) => tcp.execute(action),

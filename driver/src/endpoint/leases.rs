@@ -15,7 +15,7 @@ use verbatim_core::id::{DomainId, Owner, RegionId, Ticket};
 use super::Endpoint;
 use crate::backend::Backend;
 use crate::memory::{Pin, Span};
-use crate::{Access, Allocation, Domain};
+use crate::{Access, Allocation, Buffers, Domain, ExposedMemory};
 
 #[derive(Debug)]
 struct Lease {
@@ -47,11 +47,15 @@ pub(crate) struct Leases {
 }
 
 impl Leases {
-    /// The bytes that a peer sees as `memory`.
-    pub(crate) fn as_exposed(&self, memory: NonNull<[u8]>) -> NonNull<[u8]> {
-        let twin = self.twins.get(&memory.addr().get());
-        let twin = twin.and_then(|&at| NonNull::new(std::ptr::with_exposed_provenance_mut(at)));
-        twin.map_or(memory, |twin| NonNull::slice_from_raw_parts(twin, memory.len()))
+    /// The bytes that a peer sees of an exposed buffer.
+    pub(crate) fn as_exposed<'a>(&'a self, buffers: &'a mut Buffers) -> Option<ExposedMemory<'a>> {
+        let twin = |memory: NonNull<[u8]>| {
+            let twin = self.twins.get(&memory.addr().get());
+            let twin = twin.and_then(|&at| NonNull::new(std::ptr::with_exposed_provenance_mut(at)));
+            twin.map_or(memory, |twin| NonNull::slice_from_raw_parts(twin, memory.len()))
+        };
+        // SAFETY: a twin lasts as long as its lease, and the leases are borrowed too.
+        unsafe { buffers.exposed(twin) }
     }
 
     fn begin(&mut self, ticket: Ticket, lease: Lease) {
@@ -134,7 +138,7 @@ impl<B: Backend> Endpoint<B> {
         let lent = match (place, key) {
             (Some(place), _) => Some(self.channels.memory(place, length)?),
             (None, Some(key)) => {
-                let loan = self.custody.loans.get(key as usize);
+                let loan = self.loan(slot, key);
                 Some(loan.and_then(|loan| loan.buffers.front(length)).ok_or(invalid)?)
             }
             (None, None) => None,

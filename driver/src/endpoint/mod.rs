@@ -1,47 +1,70 @@
 //! The engine, a backend and memory, behind a safe API.
 //!
-//! Nothing here decides anything. Calls become inputs (`connections`, `operations`), actions go to
-//! whoever can run them (`execute`), what comes back is fed in (`turn`), and events get their
-//! buffers on the way out (`deliver`). `batches` has the same data path for many operations at once.
+//! Nothing here decides anything. Calls become inputs, actions go to whoever can run them
+//! (`execute`), what comes back is fed in (`turn`), and events get their buffers on the way out
+//! (`deliver`). `work` has all of that for a raw operation, and `serve` for the channels.
 
-mod batches;
 mod connections;
-mod custody;
 mod deliver;
 mod domains;
 mod execute;
+mod exposures;
+mod grants;
+mod interrupt;
 mod leases;
-mod observe;
-mod operations;
+mod messages;
+mod reach;
 #[cfg(feature = "trace")]
 mod record;
+mod report;
+mod serve;
 mod side;
 mod stop;
+mod stream;
 mod turn;
+mod work;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::task::Waker;
+
 use std::{fmt, io};
 
+use mio::unix::SourceFd;
+use mio::{Interest, Registry, Token};
 use verbatim_core::failure::Call;
 use verbatim_core::id::DeviceId;
 use verbatim_core::work::Completion;
-use verbatim_core::{Input, Refusal, Reply};
+use verbatim_core::{Engine, Input, Refusal, Reply};
 
-use self::custody::Custody;
-pub(crate) use self::leases::Leases;
+use self::leases::Leases;
 use self::side::Side;
+pub use self::stream::Stream;
 use crate::backend::{Backend, Host};
-use crate::channel::Store;
+use crate::custody::{Custody, Store};
 use crate::error::failure;
 use crate::handle::Tag;
-use crate::journal::Journaled;
-use crate::mailbox::Mailbox;
+use crate::journal::{Answer, Entry};
+use crate::mail::Mailbox;
+use crate::observe::{Tap, Throttle};
 use crate::poller::Poller;
 use crate::tcp::TcpCarrier;
-use crate::throttle::Throttle;
 use crate::{Counters, Domain, EndpointConfig, Error, Event, Instant};
+
+const COMPLETIONS_PER_TURN: usize = 64;
+
+bitflags::bitflags! {
+    /// What the next turn has to look at. A bit may be set with nothing behind it.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub(crate) struct Pending: u8 {
+        /// Work requests or packets wait for a flush.
+        const POSTS = 1;
+        /// Actions or needs wait, or a deadline may have passed that must be seen before a flush.
+        const CHORES = 2;
+        const WORK = Self::POSTS.bits() | Self::CHORES.bits();
+        /// The last poll found nothing, so the user may be waiting for a wake-up.
+        const ASLEEP = 4;
+    }
+}
 
 /// Connections and listeners on one backend, for one thread's loop.
 ///
@@ -51,7 +74,8 @@ use crate::{Counters, Domain, EndpointConfig, Error, Event, Instant};
 /// [`wait`](Self::wait), or spin on [`poll_busy`](Self::poll_busy).
 ///
 /// Events are queued, so a connection can have ended before you hear of it. A call that needs a
-/// live connection then fails with an error that [`is_ended`](Error::is_ended).
+/// live connection then fails with an error that [`is_ended`](Error::is_ended). Every call
+/// refuses a handle that is out of date or another endpoint's.
 ///
 /// Dropping it first *lingers*: it blocks until its peers have what its channels had accepted, for
 /// up to their close timeout. It then destroys what it can without waiting, and leaks the buffers that a
@@ -59,7 +83,11 @@ use crate::{Counters, Domain, EndpointConfig, Error, Event, Instant};
 pub struct Endpoint<B: Backend> {
     pub(crate) tag: Tag,
     process: u32,
-    pub(crate) engine: Journaled,
+    pub(crate) engine: Engine,
+    #[cfg(feature = "trace")]
+    origin: (EndpointConfig, u64),
+    tap: Tap,
+    pending: Pending,
     backend: B,
     host: Arc<dyn Host>,
     /// Neither exists on virtual time.
@@ -67,8 +95,8 @@ pub struct Endpoint<B: Backend> {
     tcp: Option<TcpCarrier>,
     pub(crate) mailbox: Arc<Mailbox>,
     custody: Custody,
-    pub(crate) channels: Store,
-    pub(crate) leases: Leases,
+    channels: Store,
+    leases: Leases,
     /// By the connection's slot.
     sides: Vec<Side>,
     shared_domains: BTreeMap<DeviceId, Domain>,
@@ -76,9 +104,8 @@ pub struct Endpoint<B: Backend> {
     sharing: BTreeSet<DeviceId>,
     /// Events that do not come from the engine.
     own_events: VecDeque<Event>,
-    completions: Box<[Completion]>,
-    /// The last poll found nothing, so the user may be waiting for a wake-up.
-    asleep: bool,
+    completions: Box<[Completion; COMPLETIONS_PER_TURN]>,
+
     turns_awake: u32,
     /// `poll_busy` has been called since the endpoint last tried to sleep.
     spun: bool,
@@ -106,16 +133,21 @@ impl<B: Backend> Endpoint<B> {
     /// As for [`new`](Self::new).
     pub fn with_config(mut backend: B, config: EndpointConfig) -> Result<Self, Error> {
         let (poller, tcp) = Self::attach(&mut backend).map_err(|e| failure(Call::Poller, &e))?;
-        let waker = poller.as_ref().map_or_else(|| Waker::noop().clone(), Poller::waker);
+        let (mailbox, seed) = (Arc::<Mailbox>::default(), backend.seed());
+        poller.iter().for_each(|poller| mailbox.wake_with(poller.waker()));
         Ok(Self {
             tag: Tag::fresh(),
             process: std::process::id(),
-            engine: Journaled::new(config, backend.seed()),
+            engine: Engine::new(config, seed),
+            #[cfg(feature = "trace")]
+            origin: (config, seed),
+            tap: Tap::default(),
+            pending: Pending::ASLEEP,
             host: backend.host(),
             backend,
             poller,
             tcp,
-            mailbox: Arc::new(Mailbox::new(waker)),
+            mailbox,
             custody: Custody::default(),
             channels: Store::default(),
             leases: Leases::default(),
@@ -123,8 +155,8 @@ impl<B: Backend> Endpoint<B> {
             shared_domains: BTreeMap::new(),
             sharing: BTreeSet::new(),
             own_events: VecDeque::new(),
-            completions: vec![Completion::default(); turn::COMPLETIONS_PER_TURN].into(),
-            asleep: true,
+            completions: Box::new([Completion::default(); COMPLETIONS_PER_TURN]),
+
             turns_awake: 0,
             spun: false,
             spin: std::time::Duration::ZERO,
@@ -173,9 +205,9 @@ impl<B: Backend> Endpoint<B> {
     ) -> Result<T, Refusal> {
         self.tick(self.backend.now());
         self.remember_call(&input);
-        let result = self.engine.handle(input).map(read);
+        let result = self.input(input).map(read);
         self.execute_actions();
-        self.rouse();
+        self.rouse(Pending::empty());
         result
     }
 
@@ -184,44 +216,54 @@ impl<B: Backend> Endpoint<B> {
         let _ = self.call(input, |_| ());
     }
 
-    /// Gives the engine something that happened.
-    #[inline]
-    fn feed(&mut self, input: Input<'_>) {
-        // Only a user's call can be refused.
-        let _ = self.engine.handle(input);
+    /// Gives the engine an input, in the form that a trace has.
+    fn input(&mut self, input: Input<'_>) -> Result<Reply<'_>, Refusal> {
+        let noted = self.tap.copy(|| input.clone().into_owned());
+        let reply = self.engine.handle(input);
+        self.pending |= Pending::WORK;
+        self.tap.note_all(|| noted.map(|input| Entry::Input(input, reply.map(Answer::from))));
+        reply
     }
 
-    #[inline]
+    /// The same for something that happened. Only a user's call can be refused.
+    #[inline(never)]
+    fn feed(&mut self, input: Input<'_>) {
+        let _ = self.input(input);
+    }
+
     pub(crate) fn tick(&mut self, now: Instant) {
-        if now > self.engine.now() || self.engine.next_deadline().is_some_and(|at| at <= now) {
-            self.feed(Input::Tick { now });
+        if self.engine.next_deadline().is_some_and(|at| at <= now.max(self.engine.now())) {
+            self.pending |= Pending::WORK;
+        } else if now <= self.engine.now() {
+            return;
         }
+        self.engine.tick(now);
+        self.tap.note(move || Entry::Input(Input::Tick { now }, Ok(Answer::Done)));
     }
 
     /// Sees to it that a call made outside the user's polling is followed by a poll.
-    #[inline]
-    pub(crate) fn rouse(&mut self) {
-        if self.asleep {
+    pub(crate) fn rouse(&mut self, pending: Pending) {
+        self.pending |= pending;
+        if self.pending.contains(Pending::ASLEEP) {
             self.wake_up();
         }
     }
 
-    /// The same after a call that may have left nothing to do, such as one that would block.
-    #[inline(always)]
-    pub(crate) fn rouse_if_due(&mut self) {
-        if self.asleep && self.engine.wake() == crate::Wake::Now {
+    /// The same after a call on a channel, which may have left nothing to do.
+    fn rouse_if_due(&mut self) {
+        self.pending |= Pending::POSTS;
+        if self.pending.contains(Pending::ASLEEP) && self.engine.wake() == crate::Wake::Now {
             self.wake_up();
         }
     }
 
     #[cold]
     fn wake_up(&mut self) {
-        self.asleep = false;
+        self.pending = Pending::WORK;
         self.descriptors_due = Instant::ZERO;
         self.mailbox.wake();
     }
 
-    #[inline]
     pub(crate) fn own(&self, tag: Tag) -> Result<(), Refusal> {
         if tag == self.tag { Ok(()) } else { Err(Refusal::StaleHandle) }
     }
@@ -235,36 +277,18 @@ impl<B: Backend> Endpoint<B> {
 
 /// It is only ever readable, whatever interest is given.
 impl<B: Backend> mio::event::Source for Endpoint<B> {
-    fn register(
-        &mut self,
-        registry: &mio::Registry,
-        token: mio::Token,
-        _: mio::Interest,
-    ) -> io::Result<()> {
-        mio::unix::SourceFd(&self.descriptor()?).register(
-            registry,
-            token,
-            mio::Interest::READABLE,
-        )?;
+    fn register(&mut self, registry: &Registry, token: Token, _: Interest) -> io::Result<()> {
+        SourceFd(&self.descriptor()?).register(registry, token, Interest::READABLE)?;
         self.wake_up();
         Ok(())
     }
 
-    fn reregister(
-        &mut self,
-        registry: &mio::Registry,
-        token: mio::Token,
-        _: mio::Interest,
-    ) -> io::Result<()> {
-        mio::unix::SourceFd(&self.descriptor()?).reregister(
-            registry,
-            token,
-            mio::Interest::READABLE,
-        )
+    fn reregister(&mut self, registry: &Registry, token: Token, _: Interest) -> io::Result<()> {
+        SourceFd(&self.descriptor()?).reregister(registry, token, Interest::READABLE)
     }
 
-    fn deregister(&mut self, registry: &mio::Registry) -> io::Result<()> {
-        mio::unix::SourceFd(&self.descriptor()?).deregister(registry)
+    fn deregister(&mut self, registry: &Registry) -> io::Result<()> {
+        SourceFd(&self.descriptor()?).deregister(registry)
     }
 }
 

@@ -15,25 +15,25 @@ impl<B: Backend> Endpoint<B> {
     /// If the endpoint has been used or is being recorded. A write that fails, the first included,
     /// stops the recording and nothing else, and [`Recording::failure`] tells of it.
     pub fn record(&mut self, recorder: Recorder) -> Result<Recording, Error> {
-        let (config, seed) = self.engine.origin;
-        if self.engine.scribe().is_some() || *self.engine != Engine::new(config, seed) {
+        let (config, seed) = self.origin;
+        if self.tap.scribe().is_some() || self.engine != Engine::new(config, seed) {
             return Err(Error::TooLateToRecord);
         }
         let writer = recorder.start(config, seed);
         let recording = writer.recording();
-        self.engine.journal().scribe = Some(Box::new(writer));
+        self.tap.audience().scribe = Some(Box::new(writer));
         Ok(recording)
     }
 
     /// Puts a line of your own into the trace, if there is one.
     pub fn annotate(&mut self, text: impl std::fmt::Display) {
-        if let Some(scribe) = self.engine.scribe() {
+        if let Some(scribe) = self.tap.scribe() {
             scribe.note(text.to_string());
         }
     }
 
     /// Ends the trace now, if there is one.
     pub fn stop_recording(&mut self) {
-        self.engine.dismiss_scribe();
+        self.tap.dismiss_scribe(&self.engine);
     }
 }

@@ -4,6 +4,7 @@ use tracing::Span;
 use verbatim_core::id::{ConnectionId, DeviceId};
 
 use crate::cancel::Watch;
+use crate::custody::Shelf;
 use crate::memory::WeakDomain;
 use crate::{Domain, History, Incoming, Instant, Traffic};
 
@@ -16,6 +17,8 @@ pub(super) struct Side {
     pub(super) given: Option<Domain>,
     /// The domain that it had to itself, which a retry gets again if the user still has memory in it.
     pub(super) own: WeakDomain,
+    /// The buffers of both work queues. They stay with the slot, for events that are still due.
+    pub(super) shelves: [Shelf; 2],
     pub(super) traffic: Traffic,
     /// The device that `traffic` went over.
     pub(super) device: Option<DeviceId>,
@@ -37,12 +40,21 @@ pub(super) struct Side {
 }
 
 impl Side {
+    /// Counts an operation that has ended, unless the slot has since gone to a later connection.
+    #[inline]
+    pub(super) fn count(&mut self, id: ConnectionId, opcode: crate::Opcode, bytes: Option<u32>) {
+        if self.id == id {
+            self.traffic.record(opcode, bytes);
+        }
+    }
+
     pub(super) fn new(id: ConnectionId, given: Option<Domain>, started: Instant) -> Self {
         Self {
             id,
             domain: None,
             given,
             own: WeakDomain::default(),
+            shelves: Default::default(),
             traffic: Traffic::default(),
             device: None,
             span: tracing::info_span!("connection", %id),

@@ -4,9 +4,10 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use verbatim_core::Input;
-use verbatim_core::channel::Undelivered;
+use verbatim_core::channel::{self, Undelivered};
 
 use super::Endpoint;
+use super::reach::Bytes;
 use crate::State;
 use crate::backend::Backend;
 
@@ -41,7 +42,10 @@ impl<B: Backend> Endpoint<B> {
         self.tick(start);
         self.execute_actions();
         self.cancel_receives();
-        open.into_iter().for_each(|id| self.linger_on_channel(id));
+        for connection in open {
+            // One that is closing already lingers all the same.
+            let _ = self.ask(channel::Input::Linger { connection }, Bytes::None);
+        }
         loop {
             // The check below looks at every channel, so it is not made for every event.
             let busy = std::iter::from_fn(|| self.poll_event()).take(1024).count() == 1024;
@@ -64,21 +68,14 @@ impl<B: Backend> Endpoint<B> {
             && self.engine.listeners().next().is_none()
             && self.engine.connections().all(|connection| connection.state() == State::Closed)
     }
-}
 
-impl<B: Backend> Drop for Endpoint<B> {
-    fn drop(&mut self) {
-        // A forked child must not say goodbye for its parent. And after a panic in the backend,
-        // asking it for more could abort the process. Custody leaks what is left either way.
-        if self.process != std::process::id() || std::thread::panicking() {
-            return;
-        }
+    fn wind_down(&mut self) {
         #[cfg(feature = "trace")]
         self.annotate(crate::trace::DROPPED);
         self.linger();
         self.close_all();
         loop {
-            while self.next_event().is_some() {}
+            while self.queued_event().is_some() {}
             if self.is_idle() {
                 return;
             }
@@ -93,5 +90,16 @@ impl<B: Backend> Drop for Endpoint<B> {
                 return;
             }
         }
+    }
+}
+
+impl<B: Backend> Drop for Endpoint<B> {
+    fn drop(&mut self) {
+        // A forked child must not say goodbye for its parent. And after a panic in the backend,
+        // asking it for more could abort the process. Custody leaks what is left either way.
+        if self.process == std::process::id() && !std::thread::panicking() {
+            self.wind_down();
+        }
+        self.tap.dismiss_scribe(&self.engine);
     }
 }

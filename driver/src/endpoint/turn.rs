@@ -3,19 +3,16 @@
 use std::io;
 use std::time::Duration;
 
+use verbatim_core::Input;
 use verbatim_core::carrier::Line;
 use verbatim_core::notice::Notice;
-use verbatim_core::work::Batch;
-use verbatim_core::{Input, Reply};
 
-use super::Endpoint;
-use super::batches::Collector;
-use crate::backend::{Backend, PartialPost, Report, TOKEN_LIMIT};
-use crate::mailbox::Mail;
-use crate::tcp::TcpCarrier;
-use crate::{Completed, Event, Instant, Wake, WakeReason};
+use super::{Endpoint, Pending};
+use crate::backend::{Backend, Report, TOKEN_LIMIT};
+use crate::mail::Mail;
 
-pub(super) const COMPLETIONS_PER_TURN: usize = 64;
+use crate::{Event, Instant, Wake, WakeReason};
+
 const REPORTS_PER_TURN: usize = 256;
 /// After this many turns without rest, the user's other sources get theirs.
 const TURNS_PER_WAKE: u32 = 64;
@@ -24,16 +21,10 @@ const DESCRIPTOR_PERIOD: Duration = Duration::from_micros(500);
 
 impl<B: Backend> Endpoint<B> {
     /// The next event. `None` means that the endpoint will become ready when there is more to do.
-    #[inline(always)]
     pub fn poll_event(&mut self) -> Option<Event> {
-        self.plain_event(Self::poll_until_asleep)
-    }
-
-    #[inline(never)]
-    fn poll_until_asleep(&mut self) -> Option<Event> {
         loop {
             if self.has_events()
-                && let event @ Some(_) = self.plain_event(Self::next_event)
+                && let event @ Some(_) = self.next_event()
             {
                 return event;
             }
@@ -47,19 +38,22 @@ impl<B: Backend> Endpoint<B> {
     /// but after `None` nothing will wake you. You can change between the two at any time.
     #[inline(always)]
     pub fn poll_busy(&mut self) -> Option<Event> {
-        self.plain_event(Self::poll_with_one_turn)
+        if !self.has_events() {
+            self.spin_once();
+            if !self.has_events() {
+                return None;
+            }
+        }
+        self.next_event()
     }
 
-    #[inline(never)]
-    fn poll_with_one_turn(&mut self) -> Option<Event> {
-        if self.has_events()
-            && let event @ Some(_) = self.next_event()
-        {
-            return event;
+    pub(super) fn spin_once(&mut self) {
+        // Somebody waits for these, so they do not wait for the clock to be read.
+        if self.pending == Pending::POSTS {
+            self.flush();
         }
         self.spun = true;
         self.turn();
-        if self.has_events() { self.plain_event(Self::next_event) } else { None }
     }
 
     /// The next event, sleeping for up to `timeout`. A signal also ends the wait, with `None`.
@@ -82,7 +76,7 @@ impl<B: Backend> Endpoint<B> {
     /// Blocks until there may be more to do. The last poll must have given `None`.
     pub(super) fn sleep(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         self.read_descriptors(timeout)?;
-        (self.asleep, self.descriptors_due) = (false, self.now() + DESCRIPTOR_PERIOD);
+        (self.pending, self.descriptors_due) = (Pending::WORK, self.now() + DESCRIPTOR_PERIOD);
         Ok(())
     }
 
@@ -100,7 +94,7 @@ impl<B: Backend> Endpoint<B> {
     pub fn wake(&self) -> Wake {
         let backend = self.backend_due.map(|at| (at, WakeReason::Backend));
         match (self.engine.wake(), backend) {
-            _ if !self.asleep || self.mailbox.has_mail() => Wake::Now,
+            _ if !self.pending.contains(Pending::ASLEEP) || self.mailbox.has_mail() => Wake::Now,
             (Wake::At(own, _), Some((at, reason))) if at < own => Wake::At(at, reason),
             (Wake::Idle, Some((at, reason))) => Wake::At(at, reason),
             (wake, _) => wake,
@@ -108,44 +102,18 @@ impl<B: Backend> Endpoint<B> {
     }
 
     /// Hands all accepted operations to the device now, instead of at the next turn of polling.
-    #[inline]
+    #[inline(never)]
     pub fn flush(&mut self) {
         if self.mailbox.has_mail() {
             self.read_mail();
         }
         self.execute_actions();
+        self.pending -= Pending::WORK;
         if self.engine.channels_want_flush() {
             self.flush_channels();
         }
-        if self.engine.wants_flush() {
-            self.post_batches();
-        }
+        self.post_batches();
         self.execute_actions();
-    }
-
-    #[inline(never)]
-    fn post_batches(&mut self) {
-        loop {
-            let mut post = |batch: Batch<'_>| {
-                let (attempt, queue) = (batch.attempt(), batch.queue());
-                // SAFETY: custody keeps each segment's buffer, and so its registration, until the
-                // engine says that the device has let go.
-                unsafe { self.backend.post(batch) }.map_err(|partial| (attempt, queue, partial))
-            };
-            let mut posted = self.engine.unwatched().map_or(Ok(()), |it| it.try_flush(&mut post));
-            if posted.is_ok() {
-                let due = self.engine.wants_flush();
-                let Some(Ok(Reply::Post(batch))) = due.then(|| self.engine.handle(Input::Flush))
-                else {
-                    return;
-                };
-                posted = post(batch);
-            }
-            if let Err((attempt, queue, PartialPost { taken, failure })) = posted {
-                self.feed(Input::PostFailed { attempt, queue, taken: taken as u32, failure });
-                self.rouse();
-            }
-        }
     }
 
     /// Returns false if it has gone to sleep.
@@ -178,7 +146,7 @@ impl<B: Backend> Endpoint<B> {
                 armed = true;
             }
         }
-        (self.asleep, self.turns_awake) = (true, 0);
+        (self.pending, self.turns_awake) = (self.pending | Pending::ASLEEP, 0);
         false
     }
 
@@ -204,43 +172,44 @@ impl<B: Backend> Endpoint<B> {
         }
     }
 
-    #[inline]
     pub(super) fn has_events(&self) -> bool {
         self.engine.has_events() || !self.own_events.is_empty()
     }
 
     /// Does a bounded amount of everything, and says whether there was anything.
     #[inline(never)]
-    pub(super) fn turn(&mut self) -> bool {
-        self.turn_into(None)
+    fn turn(&mut self) -> bool {
+        let now = self.backend.now();
+        let due =
+            now >= self.descriptors_due || self.engine.next_deadline().is_some_and(|at| at <= now);
+        let mut worked =
+            (!self.pending.is_empty() || due || self.mailbox.has_mail()) && self.attend(now);
+        worked |= self.read_reports(now) | self.read_completions(now);
+        if !worked {
+            self.tap.rest();
+        }
+        worked
     }
 
-    /// The same, with the first successes going to `done` if they can skip the queue of events.
-    #[inline(always)]
-    pub(super) fn turn_into(&mut self, done: Option<&mut Vec<Completed>>) -> bool {
-        // The user's posts go first, since they wait for nothing else.
+    /// Looks at all but the backend's queues, and says whether there was anything.
+    #[inline(never)]
+    fn attend(&mut self, now: Instant) -> bool {
         let mut worked = self.engine.wants_flush()
             || self.engine.channels_want_flush()
-            || self.mailbox.has_mail();
-        let now = self.backend.now();
-        if worked || self.engine.next_deadline().is_some_and(|at| at <= now) {
-            worked = true;
+            || self.mailbox.has_mail()
+            || self.engine.next_deadline().is_some_and(|at| at <= now);
+        if worked {
             self.tick(now);
         }
-        if worked || self.engine.has_need() || self.engine.has_actions() {
-            self.flush();
-        }
-        if std::mem::take(&mut self.asleep) || now >= self.descriptors_due {
-            self.descriptors_due = now + DESCRIPTOR_PERIOD;
+        self.flush();
+        if self.pending.contains(Pending::ASLEEP) || now >= self.descriptors_due {
+            (self.pending, self.descriptors_due) =
+                (self.pending - Pending::ASLEEP, now + DESCRIPTOR_PERIOD);
             match self.read_descriptors(Some(Duration::ZERO)) {
                 // Reading a device's event ends its arming, though its completions may be long gone.
                 Ok(heard) => worked |= heard,
                 Err(_) => (self.descriptors_due, worked) = (Instant::ZERO, true),
             }
-        }
-        worked |= self.read_reports(now) | self.read_completions(now, done);
-        if !worked {
-            self.engine.rest();
         }
         worked
     }
@@ -258,11 +227,12 @@ impl<B: Backend> Endpoint<B> {
         Ok(heard)
     }
 
-    #[inline(always)]
     fn read_reports(&mut self, now: Instant) -> bool {
         match self.backend.poll() {
-            None if self.tcp.as_ref().is_none_or(TcpCarrier::is_quiet) => false,
-            first => self.take_reports(first, now),
+            Some(first) => self.take_reports(Some(first), now),
+            None => {
+                self.tcp.as_ref().is_some_and(|tcp| !tcp.is_quiet()) && self.take_reports(None, now)
+            }
         }
     }
 
@@ -281,36 +251,9 @@ impl<B: Backend> Endpoint<B> {
         true
     }
 
-    #[inline(always)]
-    fn read_completions(&mut self, now: Instant, done: Option<&mut Vec<Completed>>) -> bool {
-        let count = self.backend.poll_completions(&mut self.completions);
-        if count == 0 {
-            return false;
-        }
-        self.tick(now);
-        let mut completions = &self.completions[..count.min(self.completions.len())];
-        if let (Some(done), Some(engine)) = (done, self.engine.unwatched())
-            && self.custody.watches.is_empty()
-        {
-            let (loans, sides) = (&mut self.custody.loans, &mut self.sides[..]);
-            let mut collector = Collector { tag: self.tag, loans, sides, done };
-            completions = engine.try_complete(completions, &mut collector);
-        }
-        let stale = match self.engine.unwatched() {
-            _ if completions.is_empty() => 0,
-            Some(engine) => engine.complete(completions),
-            None => (completions.iter())
-                .filter(|it| self.engine.handle(Input::Completion(**it)) == Ok(Reply::Stale))
-                .count(),
-        };
-        self.totals.stale_completions += stale as u64;
-        self.execute_actions();
-        true
-    }
-
     #[cold]
     fn read_mail(&mut self) {
-        for mail in self.mailbox.take() {
+        while let Some(mail) = self.mailbox.receive() {
             match mail {
                 Mail::Cancel(id) => self.cancel_if_asked(id),
                 Mail::Interrupt(operation) => self.tell(Input::Interrupt { operation }),

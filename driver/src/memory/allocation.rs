@@ -2,7 +2,6 @@
 
 use std::alloc::{self, Layout};
 use std::any::Any;
-use std::fmt;
 use std::ptr::NonNull;
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -20,6 +19,8 @@ pub(super) fn page_size() -> usize {
 }
 
 /// Initialised memory that can be [registered](crate::Domain::register).
+#[derive(derive_more::Debug)]
+#[debug("Allocation({} bytes)", self.len())]
 pub struct Allocation {
     memory: NonNull<[u8]>,
     owner: Owner,
@@ -54,10 +55,8 @@ impl Allocation {
         let pages = MmapOptions::new().len(length).map_anon();
         let pages = MmapRaw::from(pages.map_err(|error| failure(Call::Mmap, &error))?);
         let start = NonNull::new(pages.as_mut_ptr()).ok_or(Error::BadSize)?;
-        Ok(Self {
-            memory: NonNull::slice_from_raw_parts(start, length),
-            owner: Owner::Pages(pages),
-        })
+        let memory = NonNull::slice_from_raw_parts(start, length);
+        Ok(Self { memory, owner: Owner::Pages(pages) })
     }
 
     /// The same, with the failure that a registration would report.
@@ -80,10 +79,8 @@ impl Allocation {
         // SAFETY: the size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
         let start = start.ok_or(Failure::new(Call::Mmap, Errno::ENOMEM))?;
-        Ok(Self {
-            memory: NonNull::slice_from_raw_parts(start, length),
-            owner: Owner::Block(layout),
-        })
+        let memory = NonNull::slice_from_raw_parts(start, length);
+        Ok(Self { memory, owner: Owner::Block(layout) })
     }
 
     pub(super) fn foreign(memory: NonNull<[u8]>, owner: Box<dyn Any + Send + Sync>) -> Self {
@@ -148,11 +145,5 @@ impl Drop for Allocation {
             Owner::Block(layout) => unsafe { alloc::dealloc(start, layout) },
             Owner::Pages(_) | Owner::Foreign(_) => {}
         }
-    }
-}
-
-impl fmt::Debug for Allocation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Allocation").field("len", &self.len()).finish_non_exhaustive()
     }
 }

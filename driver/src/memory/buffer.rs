@@ -1,16 +1,20 @@
 //! Registered bytes with one owner.
 
+use std::io;
 use std::ops::{Deref, DerefMut};
-use std::{fmt, io};
 
+use super::SharedBuffer;
 use super::region::{Range, Region};
-use crate::{Allocation, Domain, Error, Pool, Refused, SharedBuffer};
+use super::slots::Slots;
+use crate::{Allocation, Domain, Error, Pool, Refused};
 
 /// Registered bytes with one owner: like a `Vec<u8>` whose capacity is fixed.
 ///
 /// A send or write takes its contents, and a receive or read replaces them, using all its capacity.
 /// What lies past its length can never be seen, here or by a peer, so a buffer that is used again
 /// gives nothing away.
+#[derive(derive_more::Debug)]
+#[debug("Buffer({length} of {} bytes)", self.capacity())]
 pub struct Buffer {
     pub(super) range: Range,
     /// Never more than the range's length.
@@ -24,7 +28,6 @@ impl Buffer {
     }
 
     /// How many bytes it can hold.
-    #[inline]
     pub const fn capacity(&self) -> usize {
         self.range.len()
     }
@@ -109,7 +112,7 @@ impl Buffer {
     /// Makes its contents read-only and cloneable, so that they can go to many peers at once.
     pub fn freeze(mut self) -> SharedBuffer {
         self.range.shorten(self.length);
-        SharedBuffer::new(self.range)
+        SharedBuffer(self.range)
     }
 
     /// Divides its whole registration into buffers of `size` bytes.
@@ -122,7 +125,7 @@ impl Buffer {
             return Err(Refused::new(Error::StillShared, self));
         };
         match region.memory().len().checked_div(size).map(u32::try_from) {
-            Some(Ok(slots @ 1..)) => region.divide(slots),
+            Some(Ok(slots @ 1..)) => region.slots = Slots::new(slots),
             _ => return Err(Refused::new(Error::BadSize, self)),
         }
         Ok(Pool::new(self.range.into_region(), size))
@@ -183,11 +186,5 @@ impl io::Write for Buffer {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-impl fmt::Debug for Buffer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Buffer({} of {} bytes)", self.length, self.capacity())
     }
 }

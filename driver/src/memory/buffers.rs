@@ -3,14 +3,14 @@
 use std::ptr::NonNull;
 
 use smallvec::SmallVec;
-use verbatim_core::work::{Queue, Segment};
+use verbatim_core::work::Segment;
 
 use super::region::Range;
-use crate::endpoint::Leases;
-use crate::{Buffer, Domain, Error, ExposedMemory, OpaqueBuffer, Opcode, SharedBuffer, Transfer};
+
+use crate::{Buffer, Domain, Error, ExposedMemory, OpaqueBuffer, SharedBuffer};
 
 /// What an operation takes, and what its final event gives back in the same shape.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, derive_more::From)]
 #[non_exhaustive]
 pub enum Buffers {
     /// No memory: an empty message, or what is left of buffers that were leaked.
@@ -37,39 +37,51 @@ struct Piece<'a> {
 }
 
 impl<'a> From<&'a Buffer> for Piece<'a> {
-    #[inline]
     fn from(buffer: &'a Buffer) -> Self {
         Self { range: &buffer.range, contents: buffer.length, writable: true, opaque: false }
     }
 }
 
 impl Piece<'_> {
-    /// As the source of a send or write, or with `room` as a sink for up to that many bytes.
+    /// Whether it can be the source of a send or write, or with `room` a sink.
     #[inline]
-    fn segment(&self, domain: Option<&Domain>, room: Option<usize>) -> Result<Segment, Error> {
+    fn check(&self, domain: Option<&Domain>, room: Option<usize>) -> Result<(), Error> {
         match room {
             _ if domain != Some(self.range.domain()) => Err(Error::ForeignBuffer),
             Some(_) if !self.writable => Err(Error::ReadOnlyBuffer),
-            Some(room) => Ok(self.range.segment(room)),
             None if u32::try_from(self.contents).is_err() => {
                 Err(crate::Refusal::TooLong { length: self.contents as u64, limit: u32::MAX }
                     .into())
             }
-            None => Ok(self.range.segment(self.contents)),
+            _ => Ok(()),
         }
+    }
+
+    /// Its contents, or with `room` as a sink for up to that many bytes.
+    #[inline]
+    fn segment(&self, room: Option<usize>) -> Segment {
+        self.range.segment(room.unwrap_or(self.contents))
     }
 }
 
 /// Several pieces, as a device names them.
-#[derive(Default)]
-pub(crate) struct Gathered {
-    pub(crate) segments: SmallVec<[Segment; crate::Config::MAX_SEGMENTS as usize]>,
-    pub(crate) opaque: bool,
+pub(crate) type Segments = SmallVec<[Segment; 4]>;
+
+/// What [`Buffers::gather`] does to each piece.
+impl Buffer {
+    #[inline]
+    pub(crate) fn check(&self, domain: Option<&Domain>, room: Option<usize>) -> Result<(), Error> {
+        Piece::from(self).check(domain, room)
+    }
+
+    #[inline]
+    pub(crate) fn segment(&self, room: Option<usize>) -> Segment {
+        Piece::from(self).segment(room)
+    }
 }
 
 impl Buffers {
     /// The buffer, if it is [`One`](Self::One).
-    #[inline]
     pub fn into_buffer(self) -> Option<Buffer> {
         if let Self::One(buffer) = self { Some(buffer) } else { None }
     }
@@ -85,7 +97,11 @@ impl Buffers {
     }
 
     /// How many bytes a receive or read could put in.
+    #[inline]
     pub fn capacity(&self) -> usize {
+        if let Self::One(buffer) = self {
+            return buffer.capacity();
+        }
         self.sum(|piece| if piece.writable { piece.range.len() } else { 0 })
     }
 
@@ -95,6 +111,7 @@ impl Buffers {
         total
     }
 
+    #[inline]
     fn for_each<'a>(&'a self, visit: &mut impl FnMut(Piece<'a>)) {
         let whole = |range: &'a Range, writable, opaque| Piece {
             range,
@@ -132,46 +149,44 @@ impl Buffers {
         verdict
     }
 
-    /// What [`gather`](Self::gather) gives for a send or receive of one buffer that suits it.
-    #[inline(always)]
-    pub(crate) fn sole_segment(&self, domain: &Domain, queue: Queue) -> Option<Segment> {
-        let (range, length) = match (self, queue) {
-            (Self::One(buffer), Queue::Send) => (&buffer.range, buffer.length),
-            (Self::One(buffer), Queue::Receive) => (&buffer.range, buffer.capacity()),
-            (Self::Shared(buffer), Queue::Send) => (&buffer.0, buffer.0.len()),
-            _ => return None,
-        };
-        (range.domain() == domain && u32::try_from(length).is_ok()).then(|| range.segment(length))
-    }
-
-    /// All pieces as [`Piece::segment`] gives them, with `room` shared out in order.
+    /// Puts each piece into `segments`: its contents, or with `room` as a sink for its share of
+    /// that many bytes. Says whether one is opaque.
+    #[inline]
     pub(crate) fn gather(
         &self,
         domain: Option<&Domain>,
         mut room: Option<usize>,
-    ) -> Result<Gathered, Error> {
-        let (mut gathered, mut verdict) = (Gathered::default(), Ok(()));
-        self.for_each(&mut |piece| match piece.segment(domain, room) {
-            Ok(segment) => {
+        segments: &mut Segments,
+    ) -> Result<bool, Error> {
+        let (mut opaque, mut fault) = (false, None);
+        self.for_each(&mut |piece| match piece.check(domain, room) {
+            Ok(()) => {
+                let segment = piece.segment(room);
                 room = room.map(|room| room - segment.length as usize);
-                gathered.segments.push(segment);
-                gathered.opaque |= piece.opaque;
+                segments.push(segment);
+                opaque |= piece.opaque;
             }
-            Err(error) => verdict = Err(error),
+            Err(error) => fault = Some(error),
         });
-        verdict.map(|()| gathered)
+        fault.map_or(Ok(opaque), Err)
     }
 
-    /// Sets the lengths to what an operation that has succeeded has put in, if it puts anything.
-    #[inline(always)]
-    pub(crate) fn succeeded(&mut self, opcode: Opcode, moved: Transfer) {
-        if matches!(opcode, Opcode::Receive | Opcode::Read) {
-            self.filled(if moved.written { 0 } else { moved.length as usize });
-        }
+    /// That of its last piece.
+    pub(crate) fn domain(&self) -> Option<&Domain> {
+        let mut domain = None;
+        self.for_each(&mut |piece| domain = Some(piece.range.domain()));
+        domain
+    }
+
+    /// The contents of each piece, as a device names them.
+    pub(crate) fn contents(&self) -> Vec<Segment> {
+        let mut segments = Vec::new();
+        self.for_each(&mut |piece| segments.push(piece.range.segment(piece.contents)));
+        segments
     }
 
     /// Sets the lengths after a device has put `count` bytes in. Returns how many did not fit.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn filled(&mut self, count: usize) -> usize {
         if let Self::One(buffer) = self { fill(count, buffer) } else { self.all_filled(count) }
     }
@@ -218,12 +233,17 @@ impl Buffers {
     }
 
     /// The contents of one buffer that a device may be using, or its twin that the device has instead.
-    pub(crate) fn exposed<'a>(&'a mut self, leases: &'a Leases) -> Option<ExposedMemory<'a>> {
+    ///
+    /// # Safety
+    ///
+    /// `twin` must give those bytes, or others that last as long as the borrow and that only a device uses.
+    pub(crate) unsafe fn exposed(
+        &mut self,
+        twin: impl FnOnce(NonNull<[u8]>) -> NonNull<[u8]>,
+    ) -> Option<ExposedMemory<'_>> {
         let Self::One(Buffer { range, length }) = self else { return None };
-        // SAFETY: the buffer has these bytes to itself, and it and the leases are borrowed for as long.
-        Some(unsafe {
-            ExposedMemory::new(leases.as_exposed(range.memory(*length)), range.domain())
-        })
+        // SAFETY: the buffer has these bytes to itself and is borrowed, and the caller vouches for a twin.
+        Some(unsafe { ExposedMemory::new(twin(range.memory(*length)), range.domain()) })
     }
 }
 
@@ -236,27 +256,8 @@ pub(crate) struct Span {
     pub(crate) opaque: bool,
 }
 
-#[inline(always)]
+#[inline]
 fn fill(count: usize, buffer: &mut Buffer) -> usize {
     buffer.length = count.min(buffer.capacity());
     count - buffer.length
-}
-
-macro_rules! conversions {
-    ($($variant:ident($type:ty),)*) => {$(
-        impl From<$type> for Buffers {
-            #[inline]
-            fn from(value: $type) -> Self {
-                Self::$variant(value)
-            }
-        }
-    )*};
-}
-
-conversions! {
-    One(Buffer),
-    Shared(SharedBuffer),
-    Opaque(OpaqueBuffer),
-    Vectored(Vec<Buffer>),
-    Mixed(Vec<Buffers>),
 }

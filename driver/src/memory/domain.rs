@@ -1,8 +1,8 @@
 //! A protection domain: the source of all registered memory.
 
+use std::mem;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, Weak};
-use std::{fmt, mem};
 
 use verbatim_core::action::Registration;
 use verbatim_core::failure::{Errno, Failure};
@@ -10,11 +10,9 @@ use verbatim_core::id::{DeviceId, DomainId};
 
 use super::pins::Pins;
 use super::region::{Range, Region};
+use super::{OpaqueBuffer, SharedBuffer};
 use crate::backend::Host;
-use crate::{
-    Access, Allocation, Buffer, Error, ExposedRegion, OpaqueBuffer, Pool, Protection, Refused,
-    SharedBuffer, lock,
-};
+use crate::{Access, Allocation, Buffer, Error, ExposedRegion, Pool, Protection, Refused, lock};
 
 /// A protection domain on one device. A connection can use only memory of its own domain.
 ///
@@ -24,7 +22,8 @@ use crate::{
 /// Clones are the same domain, and work on any thread. It is freed with its last clone, buffer and
 /// connection. Registering pins every page on the caller's thread, so for much memory use another
 /// thread or [`Endpoint::register`](crate::Endpoint::register).
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Domain {{ device: {:?}, id: {:?} }}", _0.device, _0.id)]
 pub struct Domain(Arc<Inner>);
 
 /// A domain for as long as anything else keeps it.
@@ -119,7 +118,7 @@ impl Domain {
         // SAFETY: the domain is live. The region keeps the owner, untouched, until it is
         // deregistered, and an endpoint lets no device write to a shared buffer.
         let result = unsafe { self.0.host.register_read_only(self.0.id, memory.memory()) };
-        Ok(SharedBuffer::new(Range::whole(self.region_from(memory, result)?)))
+        Ok(SharedBuffer(Range::whole(self.region_from(memory, result)?)))
     }
 
     /// Registers memory that is not this library's to manage, and that the CPU need not be able to
@@ -141,7 +140,7 @@ impl Domain {
         owner: impl Send + Sync + 'static,
     ) -> Result<OpaqueBuffer, Error> {
         let region = self.pin(Allocation::foreign(memory, Box::new(owner)), Access::Local)?;
-        Ok(OpaqueBuffer::whole(region))
+        Ok(OpaqueBuffer(Range::whole(region)))
     }
 
     /// Registers `length` zeros that stay open to every peer of this domain.
@@ -269,9 +268,3 @@ impl PartialEq for Domain {
 }
 
 impl Eq for Domain {}
-
-impl fmt::Debug for Domain {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Domain").field("device", &self.0.device).field("id", &self.0.id).finish()
-    }
-}

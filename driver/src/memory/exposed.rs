@@ -13,10 +13,10 @@ use crate::{Domain, Error, RemoteMemory, lock};
 /// Memory from [`Domain::expose`], which every peer of the domain can reach until the last clone
 /// is dropped. Clones are the same region, and work on any thread.
 #[derive(Debug, Clone)]
-pub struct ExposedRegion(Arc<Shared>);
+pub struct ExposedRegion(Arc<Guarded>);
 
 #[derive(Debug)]
-struct Shared {
+struct Guarded {
     region: Region,
     /// Keeps this process's threads from racing each other. Only a protocol can do that for peers.
     turn: Mutex<()>,
@@ -24,7 +24,7 @@ struct Shared {
 
 impl ExposedRegion {
     pub(super) fn new(region: Region) -> Self {
-        Self(Arc::new(Shared { region, turn: Mutex::new(()) }))
+        Self(Arc::new(Guarded { region, turn: Mutex::new(()) }))
     }
 
     /// What a peer needs to reach it. [Slice](RemoteMemory::slice) it to name a part, but the key

@@ -1,21 +1,18 @@
 //! Registered memory that this library never reads or writes itself.
 
-use std::fmt;
 use std::ptr::NonNull;
 
-use super::region::{Range, Region};
+use super::region::Range;
 use crate::{Domain, Error};
 
 /// A range of memory from [`Domain::register_opaque`], such as a GPU's.
 ///
 /// Every operation uses all of it, and none sends it inline. Split it to use less.
+#[derive(derive_more::Debug)]
+#[debug("OpaqueBuffer({} bytes)", self.len())]
 pub struct OpaqueBuffer(pub(super) Range);
 
 impl OpaqueBuffer {
-    pub(super) fn whole(region: Region) -> Self {
-        Self(Range::whole(region))
-    }
-
     /// Its length in bytes.
     pub const fn len(&self) -> usize {
         self.0.len()
@@ -53,11 +50,5 @@ impl OpaqueBuffer {
     /// Gives `tail` back if it does not start where this one ends.
     pub fn join(&mut self, tail: Self) -> Result<(), Self> {
         if self.0.join(&tail.0) { Ok(()) } else { Err(tail) }
-    }
-}
-
-impl fmt::Debug for OpaqueBuffer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "OpaqueBuffer({} bytes)", self.len())
     }
 }

@@ -1,6 +1,5 @@
 //! Many buffers of one size, in one registration.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::region::{Range, Region};
@@ -9,7 +8,8 @@ use crate::{Buffer, Domain, Error};
 /// Buffers of one size, from [`Domain::pool`]. No peer has any right to them.
 ///
 /// A buffer goes back when its last piece is dropped, on any thread. Clones are the same pool.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Pool({} of {} free, {size} bytes each)", self.available(), self.count())]
 pub struct Pool {
     region: Arc<Region>,
     size: usize,
@@ -25,9 +25,13 @@ impl Pool {
     /// # Errors
     ///
     /// If all are in use.
+    #[inline]
     pub fn allocate(&self) -> Result<Buffer, Error> {
         let range = Range::claim(&self.region, self.size);
-        Ok(Buffer { range: range.ok_or(Error::PoolExhausted { count: self.count() })?, length: 0 })
+        Ok(Buffer {
+            range: range.ok_or_else(|| Error::PoolExhausted { count: self.count() })?,
+            length: 0,
+        })
     }
 
     /// A buffer that holds a copy of `bytes`.
@@ -48,22 +52,16 @@ impl Pool {
 
     /// How many buffers it has in all.
     pub fn count(&self) -> usize {
-        self.region.slots()
+        self.region.slots.len()
     }
 
     /// How many are not in use.
     pub fn available(&self) -> usize {
-        self.region.free_slots()
+        self.region.slots.free()
     }
 
     /// The domain whose connections can use them.
     pub fn domain(&self) -> &Domain {
         &self.region.domain
-    }
-}
-
-impl fmt::Debug for Pool {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Pool({} of {} free, {} bytes each)", self.available(), self.count(), self.size)
     }
 }

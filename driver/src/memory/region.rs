@@ -1,15 +1,15 @@
 //! One registration, and claims on its parts.
 
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use verbatim_core::action::Registration;
 use verbatim_core::failure::Failure;
 use verbatim_core::work::Segment;
 
 use super::Pin;
-use crate::{Allocation, Domain, Error, lock};
+use super::slots::Slots;
+use crate::{Allocation, Domain, Error};
 
 #[derive(Debug)]
 pub(super) struct Region {
@@ -18,15 +18,14 @@ pub(super) struct Region {
     /// Empty once it is deregistered.
     memory: Allocation,
     pin: Option<Pin>,
-    /// In a pool: how many ranges lie in each slot, and which slots have none.
-    claims: Box<[AtomicUsize]>,
-    free: Mutex<Vec<u32>>,
+    /// It has none unless it is a pool.
+    pub(super) slots: Slots,
 }
 
 impl Region {
     pub(super) fn new(domain: Domain, memory: Allocation, registration: Registration) -> Self {
         let pin = Some(domain.pins().charge(memory.memory()));
-        Self { domain, registration, memory, pin, claims: Box::default(), free: Mutex::default() }
+        Self { domain, registration, memory, pin, slots: Slots::default() }
     }
 
     #[inline]
@@ -36,19 +35,6 @@ impl Region {
 
     pub(super) const fn has_contents(&self) -> bool {
         self.memory.has_contents()
-    }
-
-    pub(super) fn divide(&mut self, slots: u32) {
-        self.claims = (0..slots).map(|_| AtomicUsize::new(0)).collect();
-        self.free = Mutex::new((0..slots).rev().collect());
-    }
-
-    pub(super) fn slots(&self) -> usize {
-        self.claims.len()
-    }
-
-    pub(super) fn free_slots(&self) -> usize {
-        lock(&self.free).len()
     }
 
     /// Gives the memory back, or leaks it and the domain if the device might still reach it.
@@ -94,18 +80,16 @@ impl Range {
     }
 
     /// A free slot of a region that was divided into slots of `size` bytes.
+    #[inline]
     pub(super) fn claim(region: &Arc<Region>, size: usize) -> Option<Self> {
-        let slot = lock(&region.free).pop()?;
-        region.claims[slot as usize].store(1, Ordering::Relaxed);
+        let slot = region.slots.take()?;
         Some(Self { region: Arc::clone(region), offset: slot as usize * size, length: size, slot })
     }
 
-    #[inline]
     pub(crate) const fn len(&self) -> usize {
         self.length
     }
 
-    #[inline]
     pub(crate) fn domain(&self) -> &Domain {
         &self.region.domain
     }
@@ -160,7 +144,7 @@ impl Range {
 
     /// The region, if this is the only claim on it and it is no pool.
     pub(super) fn sole_region(&mut self) -> Option<&mut Region> {
-        Arc::get_mut(&mut self.region).filter(|region| region.claims.is_empty())
+        Arc::get_mut(&mut self.region).filter(|region| region.slots.len() == 0)
     }
 
     /// Gives up the claim, which must not be on a slot.
@@ -173,18 +157,14 @@ impl Range {
 /// For types that never write: see [`Range::alias`].
 impl Clone for Range {
     fn clone(&self) -> Self {
-        if let Some(claims) = self.region.claims.get(self.slot as usize) {
-            claims.fetch_add(1, Ordering::Relaxed);
-        }
+        self.region.slots.claim(self.slot);
         Self { region: Arc::clone(&self.region), ..*self }
     }
 }
 
 impl Drop for Range {
+    #[inline]
     fn drop(&mut self) {
-        let claims = self.region.claims.get(self.slot as usize);
-        if claims.is_some_and(|claims| claims.fetch_sub(1, Ordering::AcqRel) == 1) {
-            lock(&self.region.free).push(self.slot);
-        }
+        self.region.slots.release(self.slot);
     }
 }

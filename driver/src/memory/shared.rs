@@ -1,20 +1,16 @@
 //! Registered bytes that many operations can read at once.
 
-use std::fmt;
 use std::ops::Deref;
 
 use super::region::Range;
 use crate::{Domain, Error};
 
 /// A [frozen](crate::Buffer::freeze) buffer. Clones share its bytes, and nobody writes them.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("SharedBuffer({} bytes)", _0.len())]
 pub struct SharedBuffer(pub(super) Range);
 
 impl SharedBuffer {
-    pub(super) const fn new(range: Range) -> Self {
-        Self(range)
-    }
-
     /// The domain whose connections can use it.
     pub fn domain(&self) -> &Domain {
         self.0.domain()
@@ -44,11 +40,5 @@ impl Deref for SharedBuffer {
 impl AsRef<[u8]> for SharedBuffer {
     fn as_ref(&self) -> &[u8] {
         self
-    }
-}
-
-impl fmt::Debug for SharedBuffer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "SharedBuffer({} bytes)", self.0.len())
     }
 }

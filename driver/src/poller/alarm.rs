@@ -11,14 +11,10 @@ mod imp {
 
     /// Setting it again clears it, so it is never read.
     #[derive(Debug)]
-    pub(in crate::poller) struct Alarm(OwnedFd);
+    pub struct Alarm(OwnedFd);
 
     impl Alarm {
-        pub(in crate::poller) fn new(
-            registry: &mio::Registry,
-            token: mio::Token,
-            _: &Waker,
-        ) -> io::Result<Self> {
+        pub fn new(registry: &mio::Registry, token: mio::Token, _: &Waker) -> io::Result<Self> {
             let flags = libc::TFD_NONBLOCK | libc::TFD_CLOEXEC;
             // SAFETY: the call takes no pointer.
             let fd = unsafe { libc::timerfd_create(libc::CLOCK_MONOTONIC, flags) };
@@ -32,7 +28,7 @@ mod imp {
         }
 
         /// `after` must not be zero, which would disarm it.
-        pub(in crate::poller) fn set(&self, after: Option<Duration>) {
+        pub fn set(&self, after: Option<Duration>) {
             let time = |duration: Duration| libc::timespec {
                 tv_sec: duration.as_secs().min(i32::MAX as u64) as _,
                 tv_nsec: duration.subsec_nanos() as _,
@@ -55,14 +51,10 @@ mod imp {
     use std::{io, thread};
 
     #[derive(Debug)]
-    pub(in crate::poller) struct Alarm(mpsc::Sender<Duration>);
+    pub struct Alarm(mpsc::Sender<Duration>);
 
     impl Alarm {
-        pub(in crate::poller) fn new(
-            _: &mio::Registry,
-            _: mio::Token,
-            waker: &Waker,
-        ) -> io::Result<Self> {
+        pub fn new(_: &mio::Registry, _: mio::Token, waker: &Waker) -> io::Result<Self> {
             let ((sender, settings), waker) = (mpsc::channel(), waker.clone());
             thread::Builder::new().name("verbatim-alarm".into()).spawn(move || {
                 let mut after = Duration::MAX;
@@ -80,7 +72,7 @@ mod imp {
             Ok(Self(sender))
         }
 
-        pub(in crate::poller) fn set(&self, after: Option<Duration>) {
+        pub fn set(&self, after: Option<Duration>) {
             // The thread lives as long as the sender.
             let _ = self.0.send(after.unwrap_or(Duration::MAX));
         }

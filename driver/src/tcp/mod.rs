@@ -172,7 +172,6 @@ impl TcpCarrier {
     }
 
     /// Whether [`poll`](Self::poll) is sure to give nothing.
-    #[inline]
     pub(crate) fn is_quiet(&self) -> bool {
         self.ready.is_empty() && self.rest_until.is_none()
     }

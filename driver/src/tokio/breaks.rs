@@ -120,10 +120,6 @@ impl<B: SendBackend> Channel<B> {
     ///
     /// Taking a break says that you deal with what it lost, so [`finish`](Self::finish) no longer
     /// fails for it.
-    ///
-    /// # Errors
-    ///
-    /// Only if the endpoint's task has ended.
     pub async fn next_break(&self) -> Result<Option<Break>, Error> {
         let next = self.endpoint().until(Topic::Life(self.connection()), |state| {
             let life = state.channels.get_mut(&self.connection())?;

@@ -1,6 +1,5 @@
 //! A channel's handle, and its life from ready to closed.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::state::Life;
@@ -12,6 +11,8 @@ use crate::{Cause, Connection, Domain, Info};
 ///
 /// When the last clone is dropped, it [finishes](Self::finish) in the background, and messages that
 /// nobody has received are then discarded.
+#[derive(derive_more::Debug)]
+#[debug("Channel({:?})", self.connection())]
 pub struct Channel<B: SendBackend>(Arc<Handle<B>>);
 
 struct Handle<B: SendBackend> {
@@ -91,20 +92,12 @@ impl<B: SendBackend> Channel<B> {
     }
 
     /// Forces it to close, in any state and as often as you like, and waits until it holds nothing.
-    ///
-    /// # Errors
-    ///
-    /// Only if the endpoint's task has ended.
     pub async fn close(&self) -> Result<(), Error> {
         self.endpoint().with(|state| state.endpoint.close(self.connection()))?;
         self.closed().await.map(drop)
     }
 
     /// Waits until it has ended and holds nothing, and says why it ended.
-    ///
-    /// # Errors
-    ///
-    /// Only if the endpoint's task has ended.
     pub async fn closed(&self) -> Result<Cause, Error> {
         self.until(|life| life.released.then(|| Ok(life.cause.clone().unwrap_or(Cause::Closed))))
             .await
@@ -127,11 +120,5 @@ impl<B: SendBackend> Drop for Handle<B> {
 impl<B: SendBackend> Clone for Channel<B> {
     fn clone(&self) -> Self {
         Self(Arc::clone(&self.0))
-    }
-}
-
-impl<B: SendBackend> fmt::Debug for Channel<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Channel").field(&self.connection()).finish()
     }
 }

@@ -1,6 +1,5 @@
 //! The handle from which all others come.
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -9,7 +8,7 @@ use verbatim_core::id::DeviceId;
 
 use super::state::State;
 use super::task::Task;
-use super::wait::{Shared, Topic};
+use super::wait::{Locked, Topic};
 use super::{Channel, Error, Failed, Listener, SendBackend};
 use crate::channel::ChannelConfig;
 use crate::device::DeviceInfo;
@@ -18,11 +17,14 @@ use crate::{Config, Counters, Domain, Incoming, ListenConfig, Target};
 /// Channels and listeners on one backend, polled by a task. Clones are the same endpoint.
 ///
 /// The task ends when every handle has gone and every channel has closed. One lock guards it all,
-/// so to use several cores make an endpoint for each.
+/// so to use several cores make an endpoint for each. If its runtime stops, every future fails with
+/// [`Error::NoTask`].
+#[derive(derive_more::Debug)]
+#[debug("Endpoint {{ .. }}")]
 pub struct Endpoint<B: SendBackend>(Arc<Handle<B>>);
 
 struct Handle<B: SendBackend> {
-    shared: Arc<Shared<B>>,
+    shared: Arc<Locked<B>>,
     numbers: AtomicU64,
 }
 
@@ -44,7 +46,7 @@ impl<B: SendBackend> Endpoint<B> {
     /// shared domain or a recorder. Whatever it has open is closed.
     pub fn spawn(mut endpoint: crate::Endpoint<B>) -> Result<Self, Error> {
         endpoint.close_all();
-        let shared = Arc::new(Shared(Mutex::new(State::new(endpoint))));
+        let shared = Arc::new(Locked(Mutex::new(State::new(endpoint))));
         Task::spawn(Arc::clone(&shared))?;
         // Far from any context that its earlier owner is likely to have used.
         Ok(Self(Arc::new(Handle { shared, numbers: AtomicU64::new(0x5a5a << 48) })))
@@ -96,10 +98,6 @@ impl<B: SendBackend> Endpoint<B> {
     }
 
     /// Waits until no listener or channel is open or closing.
-    ///
-    /// # Errors
-    ///
-    /// If the endpoint's task has ended, as for every future here.
     pub async fn idle(&self) -> Result<(), Error> {
         self.until(Topic::Idle, |state| state.is_quiet().then_some(Ok(()))).await
     }
@@ -143,7 +141,7 @@ impl<B: SendBackend> Drop for Handle<B> {
     fn drop(&mut self) {
         self.shared.with(|state| {
             state.abandoned = true;
-            state.endpoint.rouse();
+            state.endpoint.rouse(crate::endpoint::Pending::empty());
         });
     }
 }
@@ -151,11 +149,5 @@ impl<B: SendBackend> Drop for Handle<B> {
 impl<B: SendBackend> Clone for Endpoint<B> {
     fn clone(&self) -> Self {
         Self(Arc::clone(&self.0))
-    }
-}
-
-impl<B: SendBackend> fmt::Debug for Endpoint<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Endpoint").finish_non_exhaustive()
     }
 }

@@ -1,6 +1,6 @@
 //! Why a future failed.
 
-use std::{fmt, io};
+use std::io;
 
 use super::Break;
 use crate::channel::{Fate, ReceiveError};
@@ -67,8 +67,9 @@ impl From<Error> for io::Error {
 }
 
 /// An error, with the memory that the call was given. That is empty if a device may still use it.
-#[derive(thiserror::Error)]
+#[derive(thiserror::Error, derive_more::Debug)]
 #[error("{}", .0.0)]
+#[debug("Failed {{ error: {:?}, .. }}", self.error())]
 pub struct Failed<T>(Box<(Error, T)>);
 
 impl<T> Failed<T> {
@@ -89,12 +90,6 @@ impl<T> Failed<T> {
     /// Both.
     pub fn into_parts(self) -> (Error, T) {
         *self.0
-    }
-}
-
-impl<T> fmt::Debug for Failed<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Failed").field("error", self.error()).finish_non_exhaustive()
     }
 }
 

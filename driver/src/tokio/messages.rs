@@ -148,10 +148,8 @@ impl<B: SendBackend> Channel<B> {
                 Err(error) if error.would_block() => None,
                 Err(error) => Some(Err(state.explain(Some(connection), error))),
                 Ok(number) => {
-                    state
-                        .channels
-                        .entry(connection)
-                        .and_modify(|it| it.breaks.last_copy = Some(number));
+                    let life = state.channels.entry(connection);
+                    life.and_modify(|it| it.breaks.last_copy = Some(number));
                     Some(Ok(number))
                 }
             }

@@ -7,7 +7,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::state::State;
-use super::wait::{Shared, Topic};
+use super::wait::{Locked, Topic};
 use super::{Error, SendBackend};
 use crate::error::failure;
 use crate::failure::Call;
@@ -18,7 +18,7 @@ const EVENTS_PER_TURN: usize = 64;
 pub(super) struct Task<B: SendBackend> {
     /// First, so that it is dropped while its descriptor is still open.
     readiness: AsyncFd<RawFd>,
-    shared: Arc<Shared<B>>,
+    shared: Arc<Locked<B>>,
 }
 
 enum Next {
@@ -28,7 +28,7 @@ enum Next {
 }
 
 impl<B: SendBackend> Task<B> {
-    pub fn spawn(shared: Arc<Shared<B>>) -> Result<(), Error> {
+    pub fn spawn(shared: Arc<Locked<B>>) -> Result<(), Error> {
         let runtime = tokio::runtime::Handle::try_current().or(Err(Error::NoTask))?;
         let descriptor = shared.with(|state| state.endpoint.descriptor()).or(Err(Error::NoTask))?;
         // SAFETY: the endpoint keeps this descriptor open for as long as it lives, and the task

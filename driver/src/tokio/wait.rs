@@ -57,9 +57,9 @@ impl Waiters {
     }
 }
 
-pub(super) struct Shared<B: SendBackend>(pub Mutex<State<B>>);
+pub(super) struct Locked<B: SendBackend>(pub Mutex<State<B>>);
 
-impl<B: SendBackend> Shared<B> {
+impl<B: SendBackend> Locked<B> {
     pub fn with<T>(&self, change: impl FnOnce(&mut State<B>) -> T) -> T {
         let mut state = crate::lock(&self.0);
         let result = change(&mut state);

@@ -14,7 +14,8 @@ use verbatim_core::{Engine, EngineConfig, Event, Input, Redactor};
 use super::line::{End, FORMAT, Line, Payload};
 use super::{Header, MAX_LINE, VERSION};
 use crate::Opcode;
-use crate::journal::{Answer, Entry, Scribe};
+use crate::journal::{Answer, Entry};
+use crate::observe::Scribe;
 
 /// An endpoint that never rests writes whenever it has this much.
 const BUFFER: usize = 64 << 10;
@@ -23,7 +24,9 @@ const BUFFER: usize = 64 << 10;
 ///
 /// Lines are written on the endpoint's thread: whenever it has nothing else to do, when a connection
 /// ends, and otherwise every 64 KiB. So the sink needs no buffer of its own, and should not stall.
+#[derive(derive_more::Debug)]
 #[must_use]
+#[debug("Recorder {{ name: {name:?}, .. }}")]
 pub struct Recorder {
     sink: Box<dyn Write + Send>,
     name: String,
@@ -82,12 +85,6 @@ impl Recorder {
     }
 }
 
-impl fmt::Debug for Recorder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Recorder").field("name", &self.name).finish_non_exhaustive()
-    }
-}
-
 /// Tells how a recording went, even after its endpoint has been dropped.
 #[derive(Debug, Clone)]
 pub struct Recording(Arc<OnceLock<io::Error>>);
@@ -100,6 +97,8 @@ impl Recording {
 }
 
 /// A trace that is being written. Without [`finish`](Self::finish), it reads as cut off.
+#[derive(derive_more::Debug)]
+#[debug("Writer {{ lines: {lines}, .. }}")]
 pub struct Writer {
     /// Gone once it has failed or the trace has ended.
     sink: Option<Box<dyn Write + Send>>,
@@ -184,6 +183,7 @@ impl Scribe for Writer {
                 Entry::Input(input, _) => redactor.input(input),
                 Entry::Action(_, action) => redactor.action(action),
                 Entry::Event(event) => redactor.event(event),
+                _ => {}
             }
         }
         // A program may well exit on this news without polling again.
@@ -200,6 +200,7 @@ impl Scribe for Writer {
                 Line { ticket: Some(ticket), action: Some(action), ..blank }
             }
             Entry::Event(event) => Line { event: Some(event), ..blank },
+            Entry::Lent(_) | Entry::Told(_) | Entry::Touched(..) => return,
         });
         if urgent {
             self.flush();
@@ -232,12 +233,6 @@ impl Scribe for Writer {
 impl Drop for Writer {
     fn drop(&mut self) {
         self.flush();
-    }
-}
-
-impl fmt::Debug for Writer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Writer").field("lines", &self.lines).finish_non_exhaustive()
     }
 }
 

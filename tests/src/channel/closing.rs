@@ -8,9 +8,9 @@ use verbatim_rdma::backend::Backend;
 use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, ReceiveError};
 use verbatim_rdma::{Cause, Event};
 
-use super::{A, B, Rig, pattern};
+use super::{A, B, Pair, pattern};
 
-pub fn a_message_sent_before_a_close_is_received_after_it(rig: &mut Rig<impl Backend>) {
+pub fn a_message_sent_before_a_close_is_received_after_it(rig: &mut Pair<impl Backend>) {
     let [a, b] = rig.open(ChannelConfig::new());
     rig[B].receive_message(Filter::tag(9).on(b), Vec::new(), 9).unwrap();
     rig[A].send_copy(a, 7, b"seven").unwrap();
@@ -32,7 +32,7 @@ pub fn a_message_sent_before_a_close_is_received_after_it(rig: &mut Rig<impl Bac
     assert_eq!(text, "bytes");
 }
 
-pub fn two_sides_that_close_at_once_both_deliver_everything(rig: &mut Rig<impl Backend>) {
+pub fn two_sides_that_close_at_once_both_deliver_everything(rig: &mut Pair<impl Backend>) {
     let ends = rig.open(ChannelConfig::new());
     let sizes = [10, 100_000, 9000];
     for side in [A, B] {
@@ -52,7 +52,7 @@ pub fn two_sides_that_close_at_once_both_deliver_everything(rig: &mut Rig<impl B
     }
 }
 
-pub fn a_forced_close_is_a_reset_and_what_had_arrived_can_be_read(rig: &mut Rig<impl Backend>) {
+pub fn a_forced_close_is_a_reset_and_what_had_arrived_can_be_read(rig: &mut Pair<impl Backend>) {
     let [a, b] = rig.open(ChannelConfig::new());
     rig[A].stream(a).write_all(b"bytes").unwrap();
     rig[A].send_message(a, 1, pattern(1, 100_000), 0).unwrap();

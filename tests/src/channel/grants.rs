@@ -6,16 +6,16 @@ use verbatim_rdma::backend::Backend;
 use verbatim_rdma::channel::{ChannelConfig, Filter, Payload, RemoteHandle};
 use verbatim_rdma::{Access, Connection, Error, Event, Operation, Refusal, WorkError};
 
-use super::{A, B, Rig, pattern};
+use super::{A, B, Pair, pattern};
 
 /// Grants a copy of `bytes` to B, and gives the handle as it comes out of a message there.
 pub fn lend(
-    rig: &mut Rig<impl Backend>,
+    rig: &mut Pair<impl Backend>,
     a: Connection,
     bytes: &[u8],
     access: Access,
 ) -> (Operation, RemoteHandle) {
-    let buffer = rig[A].copy_of(a, bytes);
+    let buffer = rig.copy_of(A, a, bytes);
     let grant = rig[A].grant(a, buffer, access, 5).unwrap();
     if let Event::Granted { handle, .. } =
         rig.take(A, |it| matches!(it, Event::Granted { context: 5, .. }))
@@ -26,7 +26,7 @@ pub fn lend(
 }
 
 /// The result and the bytes of the next grant or transfer that ends.
-pub fn outcome(rig: &mut Rig<impl Backend>, side: usize) -> (Result<(), WorkError>, Vec<u8>) {
+pub fn outcome(rig: &mut Pair<impl Backend>, side: usize) -> (Result<(), WorkError>, Vec<u8>) {
     match rig.take(side, |it| matches!(it, Event::Returned { .. } | Event::Transferred { .. })) {
         Event::Returned { result, buffers, .. } | Event::Transferred { result, buffers, .. } => {
             (result, Payload::from(buffers).into_vec())
@@ -35,16 +35,16 @@ pub fn outcome(rig: &mut Rig<impl Backend>, side: usize) -> (Result<(), WorkErro
     }
 }
 
-pub fn a_peer_reads_writes_and_releases_granted_memory(rig: &mut Rig<impl Backend>) {
+pub fn a_peer_reads_writes_and_releases_granted_memory(rig: &mut Pair<impl Backend>) {
     let [a, b] = rig.open(ChannelConfig::new());
     let mut bytes = pattern(1, (1 << 20) + 5000);
     let (grant, handle) = lend(rig, a, &bytes, Access::RemoteReadWrite);
 
-    let sink = vec![rig[B].buffer(b, 777), rig[B].buffer(b, bytes.len())];
+    let sink = vec![rig.buffer(B, b, 777), rig.buffer(B, b, bytes.len())];
     rig[B].read_granted(b, sink, handle, 0).unwrap();
     assert!(outcome(rig, B) == (Ok(()), bytes.clone()));
 
-    let source = rig[B].copy_of(b, b"written");
+    let source = rig.copy_of(B, b, b"written");
     rig[B].write_granted(b, source, handle.slice(100, 7).unwrap(), 0).unwrap();
     assert_eq!(outcome(rig, B).0, Ok(()));
     rig[B].send_copy(b, 0, b"look").unwrap();
@@ -54,7 +54,7 @@ pub fn a_peer_reads_writes_and_releases_granted_memory(rig: &mut Rig<impl Backen
     assert_eq!(&seen, b"written");
 
     // The release waits for the write before it.
-    let source = rig[B].copy_of(b, b"last");
+    let source = rig.copy_of(B, b, b"last");
     rig[B].write_granted(b, source, handle, 0).unwrap();
     rig[B].release_granted(b, handle).unwrap();
     bytes[..4].copy_from_slice(b"last");
@@ -63,11 +63,11 @@ pub fn a_peer_reads_writes_and_releases_granted_memory(rig: &mut Rig<impl Backen
     assert!(rig[A].granted(grant).is_none());
 }
 
-pub fn a_recalled_grant_returns_and_its_handle_is_refused(rig: &mut Rig<impl Backend>) {
+pub fn a_recalled_grant_returns_and_its_handle_is_refused(rig: &mut Pair<impl Backend>) {
     let [a, b] = rig.open(ChannelConfig::new());
     let (grant, handle) = lend(rig, a, b"secret", Access::RemoteRead);
-    let refusal = |rig: &mut Rig<_>, handle, write| {
-        let buffer = rig[B].copy_of(b, &[0; 16]);
+    let refusal = |rig: &mut Pair<_>, handle, write| {
+        let buffer = rig.copy_of(B, b, &[0; 16]);
         let call = if write {
             rig[B].write_granted(b, buffer, handle, 0)
         } else {

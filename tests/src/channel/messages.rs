@@ -9,16 +9,16 @@ use verbatim_rdma::backend::Backend;
 use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, Payload, ReceiveError};
 use verbatim_rdma::{Buffers, Cause, Error, Event, Refusal};
 
-use super::{A, B, Rig, config, pattern};
+use super::{A, B, Pair, config, pattern};
 
 const EAGER: usize = ChannelConfig::EAGER_LIMIT as usize;
 
 /// The test that async-ucx has for its tags.
-pub fn twenty_sizes_arrive_by_tag_and_each_side_closes_as_it_should(rig: &mut Rig<impl Backend>) {
+pub fn twenty_sizes_arrive_by_tag_and_each_side_closes_as_it_should(rig: &mut Pair<impl Backend>) {
     let [a, b] = rig.open(ChannelConfig::new());
     for tag in 0..20 {
         let bytes = pattern(tag, 4 << tag);
-        let (source, sink) = (rig[A].copy_of(a, &bytes), rig[B].buffer(b, bytes.len()));
+        let (source, sink) = (rig.copy_of(A, a, &bytes), rig.buffer(B, b, bytes.len()));
         rig[B].receive_message(Filter::tag(tag), sink, tag).unwrap();
         rig[A].send_message(a, tag, source, tag).unwrap();
 
@@ -38,7 +38,7 @@ pub fn twenty_sizes_arrive_by_tag_and_each_side_closes_as_it_should(rig: &mut Ri
 }
 
 pub fn every_size_at_a_threshold_arrives_whole_in_every_kind_of_memory(
-    rig: &mut Rig<impl Backend>,
+    rig: &mut Pair<impl Backend>,
 ) {
     let [a, b] = rig.open(ChannelConfig::new());
     // Inline, one packet, two packets, eager, and one piece of a read.
@@ -47,11 +47,11 @@ pub fn every_size_at_a_threshold_arrives_whole_in_every_kind_of_memory(
         for (heap_source, heap_sink) in [(false, false), (true, false), (false, true)] {
             let bytes = pattern(size as u64, size);
             let source: Payload =
-                if heap_source { bytes.clone().into() } else { rig[B].copy_of(b, &bytes).into() };
+                if heap_source { bytes.clone().into() } else { rig.copy_of(B, b, &bytes).into() };
             let sink: Payload = if heap_sink {
                 Vec::with_capacity(size).into()
             } else {
-                rig[A].buffer(a, size).into()
+                rig.buffer(A, a, size).into()
             };
             rig[B].send_message(b, 7, source, 0).unwrap();
             rig[A].receive_message(Filter::tag(7).on(a), sink, 0).unwrap();
@@ -63,7 +63,7 @@ pub fn every_size_at_a_threshold_arrives_whole_in_every_kind_of_memory(
     }
 }
 
-pub fn vectored_messages_arrive_whole_however_each_side_cuts_them(rig: &mut Rig<impl Backend>) {
+pub fn vectored_messages_arrive_whole_however_each_side_cuts_them(rig: &mut Pair<impl Backend>) {
     let [a, b] = rig.open(ChannelConfig::new());
     // Seventeen parts are more than an offer can name.
     for (size, source_parts, sink_parts) in
@@ -71,10 +71,10 @@ pub fn vectored_messages_arrive_whole_however_each_side_cuts_them(rig: &mut Rig<
     {
         let bytes = pattern(size as u64, size);
         let chunks = bytes.chunks(size.div_ceil(source_parts));
-        let mut source: Vec<_> = chunks.map(|chunk| rig[A].copy_of(a, chunk)).collect();
-        source.insert(1, rig[A].buffer(a, 1));
+        let mut source: Vec<_> = chunks.map(|chunk| rig.copy_of(A, a, chunk)).collect();
+        source.insert(1, rig.buffer(A, a, 1));
         let sink: Vec<_> =
-            (0..sink_parts).map(|_| rig[B].buffer(b, size / sink_parts + 9)).collect();
+            (0..sink_parts).map(|_| rig.buffer(B, b, size / sink_parts + 9)).collect();
         rig[A].send_message(a, 1, Buffers::from(source), 0).unwrap();
         rig[B].receive_message(Filter::ANY, Buffers::from(sink), 0).unwrap();
         assert!(rig.received(B).2.into_vec() == bytes, "{size} bytes in {source_parts} differ");
@@ -87,12 +87,12 @@ pub fn vectored_messages_arrive_whole_however_each_side_cuts_them(rig: &mut Rig<
 }
 
 pub fn a_receive_that_is_too_short_gives_the_length_and_consumes_nothing(
-    rig: &mut Rig<impl Backend>,
+    rig: &mut Pair<impl Backend>,
 ) {
     let [a, b] = rig.open(ChannelConfig::new());
     for (size, discards) in [11, 5000, 1 << 20].into_iter().flat_map(|it| [(it, false), (it, true)])
     {
-        let sink = rig[B].buffer(b, 10);
+        let sink = rig.buffer(B, b, 10);
         rig[B].receive_message(Filter::ANY, sink, 0).unwrap();
         rig[A].send_message(a, 3, pattern(0, size), 0).unwrap();
         rig[A].send_copy(a, 3, b"next").unwrap();
@@ -112,11 +112,11 @@ pub fn a_receive_that_is_too_short_gives_the_length_and_consumes_nothing(
     }
 }
 
-pub fn a_small_message_does_not_overtake_a_large_one(rig: &mut Rig<impl Backend>) {
+pub fn a_small_message_does_not_overtake_a_large_one(rig: &mut Pair<impl Backend>) {
     let [a, b] = rig.open(ChannelConfig::new());
     let sizes = [300_000, 1, 40_000, 0, 5000];
     for (tag, size) in (0..).zip(sizes) {
-        let sink = rig[B].buffer(b, 300_000);
+        let sink = rig.buffer(B, b, 300_000);
         rig[B].receive_message(Filter::ANY, sink, tag).unwrap();
         rig[A].send_message(a, tag, pattern(tag, size), 0).unwrap();
     }
@@ -127,7 +127,9 @@ pub fn a_small_message_does_not_overtake_a_large_one(rig: &mut Rig<impl Backend>
     }
 }
 
-pub fn a_claimed_message_is_no_other_receive_s_until_it_is_given_back(rig: &mut Rig<impl Backend>) {
+pub fn a_claimed_message_is_no_other_receive_s_until_it_is_given_back(
+    rig: &mut Pair<impl Backend>,
+) {
     let [a, b] = rig.open(ChannelConfig::new());
     assert_eq!(rig[B].peek(Filter::ANY), Ok(None));
     for (tag, size) in [(0x1a, 50_000), (0x1b, 2), (0x2a, 3)] {
@@ -150,9 +152,9 @@ pub fn a_claimed_message_is_no_other_receive_s_until_it_is_given_back(rig: &mut 
     assert!(rig.received(B).2.into_vec() == pattern(0x1a, 50_000));
 }
 
-pub fn a_slow_reader_slows_its_sender_and_loses_nothing(rig: &mut Rig<impl Backend>) {
+pub fn a_slow_reader_slows_its_sender_and_loses_nothing(rig: &mut Pair<impl Backend>) {
     let [a, _] = rig.open(ChannelConfig::new().message_budget(64 << 10));
-    let fill = |rig: &mut Rig<_>, from| {
+    let fill = |rig: &mut Pair<_>, from| {
         (from..).find(|&tag| match rig[A].send_copy(a, tag, &pattern(tag, 960)) {
             Ok(number) => {
                 assert_eq!(number, tag);
@@ -167,7 +169,7 @@ pub fn a_slow_reader_slows_its_sender_and_loses_nothing(rig: &mut Rig<impl Backe
     assert_eq!(fill(rig, 0), Some(64), "each costs a kibibyte");
     rig.until(|rig| rig[B].peek(Filter::tag(63)).unwrap().is_some());
     rig.run_for(Duration::from_millis(20));
-    assert!(rig[A].events.is_empty() && fill(rig, 64) == Some(64));
+    assert!(rig.inboxes[A].is_empty() && fill(rig, 64) == Some(64));
 
     assert_eq!(rig.receive(B, Filter::ANY), Ok(pattern(0, 960)));
     rig.take(A, |event| matches!(event, Event::Writable { .. }));
@@ -177,7 +179,7 @@ pub fn a_slow_reader_slows_its_sender_and_loses_nothing(rig: &mut Rig<impl Backe
     }
 }
 
-pub fn the_smallest_windows_carry_more_than_they_hold_both_ways(rig: &mut Rig<impl Backend>) {
+pub fn the_smallest_windows_carry_more_than_they_hold_both_ways(rig: &mut Pair<impl Backend>) {
     const COUNT: u64 = 60;
     let ends = rig.open(ChannelConfig::smallest());
     let message = |tag: u64| pattern(tag, (tag * 97 % 1300) as usize);
@@ -191,12 +193,12 @@ pub fn the_smallest_windows_carry_more_than_they_hold_both_ways(rig: &mut Rig<im
             while *tag < COUNT && end.send_message(ends[side], *tag, message(*tag), 0).is_ok() {
                 *tag += 1;
             }
-            while let Some(event) = end.events.pop_front() {
+            while let Some(event) = rig.inboxes[side].pop_front() {
                 if let Event::Received { result, payload, .. } = event {
                     assert_eq!(result.unwrap().tag(), received[side]);
                     assert_eq!(payload.as_slice(), Some(&message(received[side])[..]));
                     received[side] += 1;
-                    end.receive_message(Filter::ANY, payload, 0).unwrap();
+                    rig[side].receive_message(Filter::ANY, payload, 0).unwrap();
                 }
             }
         }
@@ -204,11 +206,11 @@ pub fn the_smallest_windows_carry_more_than_they_hold_both_ways(rig: &mut Rig<im
     });
 }
 
-pub fn large_messages_arrive_where_reads_are_turned_off(rig: &mut Rig<impl Backend>) {
+pub fn large_messages_arrive_where_reads_are_turned_off(rig: &mut Pair<impl Backend>) {
     let plain = || config(ChannelConfig::new());
     let [a, b] = rig.open_with([plain(), plain().read_depths(0, 16)]);
     for tag in 0..3 {
-        let (source, sink) = (rig[A].copy_of(a, &pattern(tag, 100_000)), rig[B].buffer(b, 100_000));
+        let (source, sink) = (rig.copy_of(A, a, &pattern(tag, 100_000)), rig.buffer(B, b, 100_000));
         rig[A].send_message(a, tag, source, 0).unwrap();
         rig[B].receive_message(Filter::ANY, sink, 0).unwrap();
     }
@@ -218,7 +220,7 @@ pub fn large_messages_arrive_where_reads_are_turned_off(rig: &mut Rig<impl Backe
     }
 }
 
-pub fn a_cancelled_large_send_comes_back_as_never_sent(rig: &mut Rig<impl Backend>) {
+pub fn a_cancelled_large_send_comes_back_as_never_sent(rig: &mut Pair<impl Backend>) {
     let [a, _] = rig.open(ChannelConfig::new());
     for offered in [false, true] {
         let send = rig[A].send_message(a, 1, pattern(1, 50_000), 9).unwrap();

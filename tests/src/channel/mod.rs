@@ -3,10 +3,10 @@
 pub mod closing;
 pub mod grants;
 pub mod messages;
-mod rig;
+mod pair;
 pub mod stream;
 
-pub use rig::{A, B, End, Rig, config, pattern};
+pub use pair::{A, B, Pair, config, pattern};
 
 /// Makes a test of each scenario. `$run` is given its body, and `$attribute` goes on each test.
 #[macro_export]

@@ -8,16 +8,17 @@ use verbatim_rdma::Event;
 use verbatim_rdma::backend::Backend;
 use verbatim_rdma::channel::ChannelConfig;
 
-use super::{A, B, Rig, pattern};
+use super::{A, B, Pair, pattern};
 
 /// Each side acts only on its events, as an edge-triggered loop does.
-pub fn each_direction_of_the_stream_carries_its_bytes_and_then_ends(rig: &mut Rig<impl Backend>) {
+pub fn each_direction_of_the_stream_carries_its_bytes_and_then_ends(rig: &mut Pair<impl Backend>) {
     let ends = rig.open(ChannelConfig::new());
     for (writer, reader) in [(A, B), (B, A)] {
         let bytes = pattern(writer as u64, 1_000_003);
         let (mut left, mut read, mut writable) = (&bytes[..], Vec::new(), true);
         rig.until(|rig| {
-            writable |= rig[writer].events.drain(..).any(|it| matches!(it, Event::Writable { .. }));
+            writable |=
+                rig.inboxes[writer].drain(..).any(|it| matches!(it, Event::Writable { .. }));
             let mut stream = rig[writer].stream(ends[writer]);
             while writable && !left.is_empty() {
                 match stream.write(left) {
@@ -30,7 +31,7 @@ pub fn each_direction_of_the_stream_carries_its_bytes_and_then_ends(rig: &mut Ri
                 stream.shutdown().unwrap();
             }
             let readable =
-                rig[reader].events.drain(..).any(|it| matches!(it, Event::Readable { .. }));
+                rig.inboxes[reader].drain(..).any(|it| matches!(it, Event::Readable { .. }));
             readable && rig[reader].stream(ends[reader]).read_to_end(&mut read).is_ok()
         });
         assert!(read == bytes);

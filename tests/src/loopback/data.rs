@@ -16,7 +16,7 @@ use verbatim_rdma::backend::work::{
 
 use super::Fabric;
 
-type Segments = SmallVec<[Segment; 1]>;
+type Segments = SmallVec<[Segment; 2]>;
 
 #[derive(Debug)]
 pub(super) struct Region {

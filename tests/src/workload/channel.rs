@@ -2,8 +2,8 @@
 
 use std::io::{Read, Write};
 
-use verbatim_rdma::channel::{ChannelConfig, Filter, Payload};
-use verbatim_rdma::{Config, Event};
+use verbatim_rdma::channel::{ChannelConfig, Filter, Payload, Received};
+use verbatim_rdma::{CancelToken, Config, Event};
 
 use super::{End, Workload, connect, unexpected};
 
@@ -24,6 +24,7 @@ pub struct Tagged {
     rounds: u64,
     /// Whose turn it is among the channels.
     turn: usize,
+    token: Option<CancelToken>,
 }
 
 impl Tagged {
@@ -36,7 +37,14 @@ impl Tagged {
             let buffer = Vec::with_capacity(SIZE);
             receiver.endpoint.receive_message(Filter::tag(tag), buffer, 0).unwrap();
         }
-        Self { sender, receiver, batch, posted, rounds: 0, turn: 0 }
+        Self { sender, receiver, batch, posted, rounds: 0, turn: 0, token: None }
+    }
+
+    /// The same, while a receive for another tag has a token and a deadline.
+    pub fn beside_a_guarded_operation(mut self) -> Self {
+        let waiting = self.receiver.endpoint.receive_vec(Filter::tag(u64::MAX), 0).unwrap();
+        self.token = Some(self.receiver.guard(waiting));
+        self
     }
 }
 
@@ -70,6 +78,39 @@ impl Workload for Tagged {
         }
         receiver.flush();
         self.batch
+    }
+}
+
+/// The same as [`Tagged`], through the calls that send, receive and poll many at once.
+#[derive(Debug)]
+pub struct TaggedBatches {
+    pair: Tagged,
+    messages: Vec<(u64, [u8; SIZE])>,
+    received: Vec<Received>,
+}
+
+impl TaggedBatches {
+    /// Each round sends `batch` messages on one channel.
+    pub fn new(batch: u64) -> Self {
+        let messages = (0..batch).map(|tag| (tag, [7; SIZE])).collect();
+        Self { pair: Tagged::new(1, batch, batch), messages, received: Vec::new() }
+    }
+}
+
+impl Workload for TaggedBatches {
+    fn round(&mut self) -> u64 {
+        let Self { pair: Tagged { sender, receiver, batch, .. }, messages, received } = self;
+        sender.endpoint.send_copies(sender.connections[0], messages).unwrap();
+        if let Some(event) =
+            sender.endpoint.poll_busy().or(receiver.endpoint.poll_received(received))
+        {
+            unexpected(event);
+        }
+        assert!(received.len() == messages.len() && received[0].payload.len() == SIZE);
+        let again = |it: Received| (Filter::tag(it.envelope.tag()), it.payload, it.context);
+        receiver.endpoint.receive_messages(received.drain(..).map(again)).unwrap();
+        receiver.endpoint.flush();
+        *batch
     }
 }
 

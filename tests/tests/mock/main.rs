@@ -10,5 +10,5 @@ mod futures;
 mod raw;
 mod safe_defaults;
 mod scale;
-mod shortcuts;
 mod trace;
+mod watching;

@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use verbatim_rdma::backend::AnyBackend;
 use verbatim_rdma::conformance;
 use verbatim_tcp::{Settings, Tcp};
-use verbatim_tests::channel::Rig;
+use verbatim_tests::channel::Pair;
 
 const HERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
@@ -39,9 +39,9 @@ fn it_conforms_as_any_backend() {
 mod channel {
     use super::*;
 
-    fn on_loopback(test: impl Fn(&mut Rig<Tcp>)) {
+    fn on_loopback(test: impl Fn(&mut Pair<Tcp>)) {
         for settings in SETTINGS {
-            test(&mut Rig::new([settings; 2].map(open), HERE, None));
+            test(&mut Pair::new([settings; 2].map(open), HERE, None));
         }
     }
 

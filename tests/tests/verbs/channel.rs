@@ -3,16 +3,16 @@
 use std::net::SocketAddr;
 
 use verbatim_rdma::channel::{ChannelConfig, Filter};
-use verbatim_tests::channel::{A, B, Rig};
+use verbatim_tests::channel::{A, B, Pair};
 use verbatim_verbs::Verbs;
 
-fn rig() -> Rig<Verbs> {
+fn rig() -> Pair<Verbs> {
     let ip = std::env::var("VERBATIM_LAB_ADDR").expect("this test runs in the lab");
     let address = SocketAddr::new(ip.parse().unwrap(), 0);
-    Rig::new([(); 2].map(|()| Verbs::open().unwrap()), address, None)
+    Pair::new([(); 2].map(|()| Verbs::open().unwrap()), address, None)
 }
 
-fn in_the_lab(test: impl Fn(&mut Rig<Verbs>)) {
+fn in_the_lab(test: impl Fn(&mut Pair<Verbs>)) {
     test(&mut rig());
 }
 

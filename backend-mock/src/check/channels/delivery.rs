@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use verbatim_core::channel::wire::{Frame, Frames};
 use verbatim_core::channel::{
-    Envelope, Event as Told, Filter, Input as Call, Key, ReceiveError, Reply,
+    Envelope, Event as Told, Filter, Input as Call, Key, Need, ReceiveError, Reply,
 };
 use verbatim_core::id::ConnectionId;
 use verbatim_core::time::Instant;
@@ -70,8 +70,8 @@ impl Inbox {
         }
         self.arrivals = turn.engine.messages_arrived();
         self.note_fetched(turn, flows)?;
-        self.upcoming = match turn.engine.unserved_events().next() {
-            Some(&Event::Completed { connection, .. }) => Some(connection),
+        self.upcoming = match turn.engine.need() {
+            Some(Need::Packet { connection, .. }) => Some(connection),
             _ => None,
         };
         turn.output.events.iter().try_for_each(|event| self.note_event(event, turn, flows))

@@ -59,15 +59,20 @@ impl Monkey {
         let operation = match node.random(64) {
             0..14 => {
                 let message = payload(node, channel, &bytes, length);
-                node.send_message(channel, tag, message, 0).ok()
+                node.send_message(channel, tag, message, tag).ok()
             }
-            14..28 => {
+            27 => {
+                let rooms =
+                    [1, 2].map(|context| (filter, payload(node, channel, &[], capacity), context));
+                return node.receive_messages(rooms).ok();
+            }
+            14..27 => {
                 let room = payload(node, channel, &[], capacity);
-                node.receive_message(filter, room, 0).ok()
+                node.receive_message(filter, room, tag).ok()
             }
             28..30 => {
                 let (claim, room) = (self.claims.pop()?, payload(node, channel, &[], capacity));
-                node.receive_claimed(claim, room, 0).ok()
+                node.receive_claimed(claim, room, tag).ok()
             }
             30..33 => {
                 let buffer = registered(node, channel, &bytes, length).ok()?;
@@ -77,9 +82,9 @@ impl Monkey {
                 let (channel, handle) = recent(node, &self.handles)?;
                 let buffer = registered(node, channel, &bytes, ROOM).ok()?;
                 if choice < 35 {
-                    node.read_granted(channel, buffer, handle, 0).ok()
+                    node.read_granted(channel, buffer, handle, tag).ok()
                 } else {
-                    node.write_granted(channel, buffer, handle, 0).ok()
+                    node.write_granted(channel, buffer, handle, tag).ok()
                 }
             }
             choice => return self.call_plainly(node, choice, channel, filter, tag, &bytes),
@@ -101,7 +106,12 @@ impl Monkey {
         let (operation, soon) =
             (recent(node, &self.operations), node.now() + Duration::from_micros(node.random(50)));
         match choice {
-            37..42 => node.send_copy(channel, tag, bytes).map(drop).ok(),
+            37..41 => node.send_copy(channel, tag, bytes).map(drop).ok(),
+            41 => {
+                self.sent += 4;
+                let second = contents(tag + 4, 24);
+                node.send_copies(channel, &[(tag, bytes), (tag + 4, &second)]).map(drop).ok()
+            }
             42..47 => node.cancel(operation?).ok(),
             47..49 => node.set_deadline(operation?, soon).ok(),
             49..51 => node.claim(filter).ok().map(|claim| self.claims.extend(claim)),

@@ -7,7 +7,7 @@
 use crate::channel::wire::Violation;
 
 /// One side's account of unread bytes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 pub struct Budget {
     /// How much this side keeps for its reader.
     size: u32,
@@ -24,8 +24,9 @@ pub struct Budget {
     stall: Stall,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 enum Stall {
+    #[default]
     None,
     Untold,
     Told,
@@ -33,17 +34,8 @@ enum Stall {
 
 impl Budget {
     /// A budget that keeps `size` bytes, and can send nothing yet.
-    pub const fn new(size: u32) -> Self {
-        Self {
-            size,
-            room: size,
-            freed: 0,
-            peer_blocked: false,
-            withheld: false,
-            peer_size: 0,
-            available: 0,
-            stall: Stall::None,
-        }
+    pub fn new(size: u32) -> Self {
+        Self { size, room: size, ..Self::default() }
     }
 
     /// Takes the size that the peer's hello states.
@@ -53,7 +45,6 @@ impl Budget {
     }
 
     /// How much can be sent now.
-    #[inline]
     pub const fn available(&self) -> u32 {
         self.available
     }
@@ -79,50 +70,31 @@ impl Budget {
     }
 
     /// Something that costs `cost` has arrived.
-    #[inline]
     pub fn charge(&mut self, cost: u32) -> Result<(), Violation> {
         self.room = self.room.checked_sub(cost).ok_or(Violation::Credit)?;
         Ok(())
     }
 
-    /// How much more may arrive.
-    #[inline]
-    pub const fn room(&self) -> u32 {
-        self.room
-    }
-
-    /// Something that costs `cost`, which is within the [`room`](Self::room), went straight to the reader.
-    #[inline]
-    pub const fn pass(&mut self, cost: u32) {
-        self.room -= cost;
-        self.free(cost);
-    }
-
     /// The reader has taken something that was charged `cost`.
-    #[inline]
     pub const fn free(&mut self, cost: u32) {
         self.freed = self.freed.saturating_add(cost);
     }
 
     /// Returns nothing to the peer, or starts to again.
-    #[inline]
     pub const fn withhold(&mut self, withheld: bool) {
         self.withheld = withheld;
     }
 
-    #[inline]
     const fn returnable(&self) -> u32 {
         if self.withheld { 0 } else { self.freed }
     }
 
     /// Whether the peer cannot go on, and there is nothing to give it.
-    #[inline]
     pub const fn is_peer_blocked(&self) -> bool {
         self.peer_blocked && self.returnable() == 0
     }
 
     /// Takes what a packet's header returns, and whether it says that the peer is blocked.
-    #[inline]
     pub fn arrive(&mut self, returned: u32, blocked: bool) -> Result<(), Violation> {
         if returned > self.peer_size - self.available {
             return Err(Violation::Credit);
@@ -136,14 +108,12 @@ impl Budget {
     }
 
     /// Whether a packet should leave, even an empty one.
-    #[inline]
     pub fn owes_packet(&self) -> bool {
         let enough = if self.peer_blocked { 0 } else { self.size / 4 };
         self.returnable() > enough || self.stall == Stall::Untold
     }
 
     /// What a departing packet returns, and whether it says that this side is blocked.
-    #[inline]
     pub fn depart(&mut self) -> (u32, bool) {
         let returned = self.returnable();
         self.freed -= returned;

@@ -48,7 +48,7 @@ impl Side {
         let mut side =
             Self { window, unsent, reviews, to_reclaim: 0, inbound: [].into(), receives: 0 };
         side.refill();
-        let credits = side.window.grant();
+        let credits = side.window.advertise();
         side.window.open(credits);
         side
     }
@@ -144,7 +144,7 @@ fn a_packet_without_credit_and_a_grant_past_all_bounds_are_violations() {
     let mut window = Window::new(3, 8);
     window.post();
     assert_eq!(window.arrive(0), Err(Violation::Credit));
-    window.grant();
+    window.advertise();
     window.open(3);
     assert_eq!(window.arrive(u16::MAX), Err(Violation::Credit));
 }
@@ -221,15 +221,6 @@ fn overspending_and_returning_too_much_are_violations() {
 }
 
 #[test]
-fn bytes_that_go_straight_to_the_reader_are_charged_and_freed() {
-    let (mut passed, mut charged) = (Budget::new(100), Budget::new(100));
-    passed.pass(30);
-    charged.charge(30).unwrap();
-    charged.free(30);
-    assert_eq!((passed, passed.room()), (charged, 70));
-}
-
-#[test]
 fn a_refund_comes_back_up_to_what_the_peer_keeps() {
     let mut budget = Budget::new(0);
     budget.open(10);
@@ -244,7 +235,8 @@ fn a_refund_comes_back_up_to_what_the_peer_keeps() {
 #[test]
 fn freed_bytes_get_a_packet_past_a_quarter_of_the_budget_or_once_for_a_blocked_peer() {
     let owes_after = |budget: &mut Budget, freed| {
-        budget.pass(freed);
+        budget.charge(freed).unwrap();
+        budget.free(freed);
         budget.owes_packet()
     };
     let mut budget = Budget::new(100);
@@ -290,7 +282,7 @@ fn a_window_is_grown_while_it_aims_higher_or_holds_more_and_shrinks_unless_it_wa
         assert!(side.window.is_grown());
         for _ in 0..arrivals {
             side.refill();
-            side.window.grant();
+            side.window.advertise();
             side.window.arrive(0).unwrap();
         }
         assert_eq!((side.window.review(), side.window.is_grown()), (shrinks, true));

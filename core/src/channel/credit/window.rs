@@ -53,21 +53,23 @@ impl Window {
         self.posted
     }
 
+    /// How many of the peer's receives this side may fill.
+    pub const fn credit(&self) -> u16 {
+        self.credit
+    }
+
     /// How many more receives should be posted.
-    #[inline]
     pub const fn vacancies(&self) -> u16 {
         self.target.saturating_sub(self.posted)
     }
 
     /// One more receive is posted, or will be before the next packet leaves.
-    #[inline]
     pub const fn post(&mut self) {
         self.posted = self.posted.saturating_add(1);
     }
 
     /// Grants the receives that the peer has not been told of, and says how many they are.
-    #[inline]
-    pub const fn grant(&mut self) -> u16 {
+    pub const fn advertise(&mut self) -> u16 {
         let fresh = self.posted - self.granted;
         self.granted = self.posted;
         fresh
@@ -79,7 +81,6 @@ impl Window {
     }
 
     /// A packet has filled a receive and brought `credits`.
-    #[inline]
     pub fn arrive(&mut self, credits: u16) -> Result<(), Violation> {
         let granted = self.granted.checked_sub(1).ok_or(Violation::Credit)?;
         self.credit = self.credit.checked_add(credits).ok_or(Violation::Credit)?;
@@ -90,27 +91,24 @@ impl Window {
     }
 
     /// Whether a packet may leave now.
-    #[inline]
     pub const fn can_send(&self) -> bool {
         self.credit > 1 || (self.credit == 1 && self.posted > self.granted)
     }
 
     /// Whether a packet should leave as soon as it may, even an empty one.
-    #[inline]
     pub const fn owes_packet(&self) -> bool {
         let low = self.posted > self.granted && self.granted <= self.posted / 2;
         low || (self.reclaimed > 0 && self.credit > 1)
     }
 
     /// Spends a credit on a packet and gives the grant that it must carry, if one may leave.
-    #[inline]
     pub const fn depart(&mut self) -> Option<u16> {
         if !self.can_send() {
             return None;
         }
         self.credit -= 1;
         self.reclaimed = self.reclaimed.saturating_sub(1);
-        Some(self.grant())
+        Some(self.advertise())
     }
 
     /// The peer has packets that wait for credit.
@@ -119,7 +117,6 @@ impl Window {
     }
 
     /// Whether it holds more than its least, and so needs a [`review`](Self::review) now and then.
-    #[inline]
     pub const fn is_grown(&self) -> bool {
         self.target > self.least || self.posted > self.least
     }

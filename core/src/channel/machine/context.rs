@@ -1,78 +1,96 @@
-//! What one channel can reach while it handles an input.
+//! What a machine can reach while it handles an input.
 
 use core::time::Duration;
 
-use super::cancel::Patience;
-use super::shared::{Operation, Shared};
+use super::hub::{Hub, Operation, Patience};
+use super::link::Link;
+use crate::channel::wire::Frame;
 use crate::channel::{Envelope, Event, Fate, Key, ReceiveError};
 use crate::engine::Raw;
-use crate::id::ConnectionId;
 use crate::time::{Instant, WakeReason};
-use crate::{Connection, Info};
+use crate::{Cause, Connection, Info};
+
+/// How long the peer gets to hear why the channel ends.
+const LAST_WORD: Duration = Duration::from_secs(1);
 
 pub(super) struct Context<'a> {
     pub raw: Raw<'a>,
-    pub shared: &'a mut Shared,
+    pub hub: &'a mut Hub,
+    pub link: &'a mut Link,
+}
+
+impl Hub {
+    /// Emits an operation's final event, which frees its key.
+    fn finish(&mut self, key: Key, event: Event, raw: &mut Raw) {
+        self.set(key, Operation::Free);
+        self.clear_deadline(key, raw);
+        raw.emit(crate::Event::Channel(event));
+    }
+
+    pub fn clear_deadline(&mut self, key: Key, raw: &mut Raw) {
+        if !self.timed.is_empty() {
+            self.look_for_deadline(key, raw);
+        }
+    }
+
+    #[inline(never)]
+    fn look_for_deadline(&mut self, key: Key, raw: &mut Raw) {
+        if self.timed.remove(&key).is_some() {
+            raw.set_deadline(key, None);
+        }
+    }
+
+    pub fn set_deadline(&mut self, key: Key, patience: Patience, at: Instant, raw: &mut Raw) {
+        self.timed.insert(key, patience);
+        raw.set_deadline(key, Some(at));
+    }
+
+    /// Ends a receive that no channel holds.
+    pub fn fail(&mut self, key: Key, error: ReceiveError, raw: &mut Raw) {
+        self.finish(key, Event::Received { key, result: Err(error), leaked: false }, raw);
+    }
 }
 
 impl Context<'_> {
-    #[inline]
     pub fn now(&self) -> Instant {
         self.raw.engine().now()
     }
 
-    pub fn info(&self, id: ConnectionId) -> Option<&Info> {
-        self.raw.engine().connection(id).map(Connection::info)
+    pub fn info(&self) -> Option<&Info> {
+        self.raw.engine().connection(self.link.id).map(Connection::info)
     }
 
-    #[inline(always)]
+    pub fn touch(&mut self) {
+        self.link.touch(self.hub);
+    }
+
     pub fn emit(&mut self, event: Event) {
-        self.raw.out().emit(|| crate::Event::Channel(event));
+        self.raw.emit(crate::Event::Channel(event));
     }
 
-    /// Emits an operation's final event, which frees its key.
-    #[inline]
+    pub fn say_writable(&mut self) {
+        self.raw.emit(crate::Event::Writable { connection: self.link.id });
+    }
+
     pub fn finish(&mut self, key: Key, event: Event) {
-        self.shared.set(key, Operation::Free);
-        self.report(key, event);
+        self.hub.finish(key, event, &mut self.raw);
     }
 
-    /// The same, for a key that is free already.
-    #[inline(always)]
-    pub fn report(&mut self, key: Key, event: Event) {
-        if !self.shared.timed.is_empty() {
-            self.clear_deadline(key);
-        }
-        self.emit(event);
+    pub fn sent(&mut self, key: Key, fate: Fate, leaked: bool) {
+        self.finish(key, Event::Sent { connection: self.link.id, key, fate, leaked });
     }
 
-    fn clear_deadline(&mut self, key: Key) {
-        if self.shared.timed.remove(&key).is_some() {
-            self.raw.set_deadline(key, None);
-        }
-    }
-
-    pub fn set_deadline(&mut self, key: Key, patience: Patience, at: Instant) {
-        self.shared.timed.insert(key, patience);
-        self.raw.set_deadline(key, Some(at));
-    }
-
-    #[inline]
-    pub fn sent(&mut self, connection: ConnectionId, key: Key, fate: Fate, leaked: bool) {
-        self.finish(key, Event::Sent { connection, key, fate, leaked });
-    }
-
-    #[inline]
     pub fn received(&mut self, key: Key, result: Result<Envelope, ReceiveError>, leaked: bool) {
         self.finish(key, Event::Received { key, result, leaked });
     }
 
     /// No wait is shorter than a microsecond, so that a tiny timeout cannot spin.
-    pub fn set_timer(&mut self, id: ConnectionId, reason: WakeReason, wait: Duration) {
-        self.raw.set_timer(id, reason, Some(self.now() + wait.max(Duration::from_micros(1))));
+    pub fn set_timer(&mut self, reason: WakeReason, wait: Duration) {
+        let at = self.now() + wait.max(Duration::from_micros(1));
+        self.raw.set_timer(self.link.id, reason, Some(at));
     }
 
-    pub fn stop_timers(&mut self, id: ConnectionId) {
+    pub fn stop_timers(&mut self) {
         use WakeReason::*;
         for reason in [
             Keepalive,
@@ -83,7 +101,28 @@ impl Context<'_> {
             StallDeadline,
             SendersTurn,
         ] {
-            self.raw.set_timer(id, reason, None);
+            self.raw.set_timer(self.link.id, reason, None);
+        }
+    }
+
+    #[cold]
+    pub fn abort(&mut self, cause: Cause) {
+        self.link.cut();
+        self.raw.end(self.link.id, cause);
+    }
+
+    pub const fn backlog_full(&self) -> Cause {
+        Cause::BacklogFull { limit: self.link.config.backlog_limit, here: true }
+    }
+
+    /// Ends a channel whose backlog stays full, and tells the peer why if it can understand that.
+    pub fn overrun(&mut self) {
+        if !self.link.has_notices() {
+            self.abort(self.backlog_full());
+        } else if self.link.farewell.overrun() {
+            self.link.stop_accepting();
+            self.link.tell(Frame::Overrun { limit: self.link.config.backlog_limit });
+            self.set_timer(WakeReason::CloseDeadline, LAST_WORD);
         }
     }
 }

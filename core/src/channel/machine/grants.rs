@@ -1,19 +1,19 @@
 //! Memory that one side lends to the other, to read and write as it likes.
 
 use super::context::Context;
-use super::shared::{Operation, Role};
-use super::state::{Channel, Phase};
+use super::hub::{Operation, Role};
+
 use crate::action::Access;
 use crate::channel::memory::Purpose;
-use crate::channel::parts::{Loan, Source, Stage, Transfer};
+use crate::channel::parts::{Opening, Source, Standing, Table, Transfer};
 use crate::channel::wire::{Frame, OPEN_LIMIT, Violation};
-use crate::channel::{Event, Fate, Key, Memory, RemoteHandle};
+use crate::channel::{Event, Fate, Key, RemoteHandle};
 use crate::work::{Opcode, RemoteMemory, Segment};
 use crate::{ExposureId, Interruption, Refusal, WorkError};
 
 /// An open grant of the peer's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Borrowed {
+struct Borrowed {
     memory: RemoteMemory,
     access: Access,
     transfers: u32,
@@ -21,84 +21,106 @@ pub(super) struct Borrowed {
     leaving: bool,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
+pub(super) struct Grants {
+    lent: Table<Opening<Access>>,
+    borrowed: Table<Borrowed>,
+    /// How many of the user's reads and writes are under way.
+    accesses: u32,
+}
+
 /// The owner's side.
-impl Channel {
-    pub(super) fn grant(
+impl Grants {
+    pub fn grant(
         &mut self,
         key: Key,
         length: u32,
         access: Access,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
-        if !self.link.accepting {
-            return Err(self.block(0, cx.shared));
-        }
         if access == Access::Local {
             return Err(Refusal::NotAllowed);
         }
-        if self.link.grants.len() == OPEN_LIMIT.into() {
+        if self.lent.len() == OPEN_LIMIT.into() {
             return Err(Refusal::TooManyExposures { limit: OPEN_LIMIT.into() });
         }
-        cx.raw.expose(self.id, Purpose::Loan { key, offset: 0 }.context(), length, access)?;
-        let mut grant = Loan::new(key, length, access);
+        cx.raw.expose(cx.link.id, Purpose::Opening { key, offset: 0 }.context(), length, access)?;
+        let mut grant = Opening::new(key, length, access);
         grant.exposing(0);
-        let id = self.link.grants.insert(grant) as u16;
-        cx.shared.set(key, Operation::Held(self.id, Role::Grant(id)));
+        let id = self.lent.insert(grant) as u16;
+        cx.hub.set(key, Operation::Held(cx.link.id, Role::Grant(id)));
         Ok(())
     }
 
     /// The grant is a control frame, so it is there before any message that holds its handle.
-    pub(super) fn announce_grant(
+    pub fn announce(
         &mut self,
         id: u16,
         exposure: ExposureId,
         memory: RemoteMemory,
         cx: &mut Context,
     ) {
-        let Some(grant) = self.link.grants.get_mut(id.into()) else { return };
+        let Some(grant) = self.lent.get_mut(id.into()) else { return };
         grant.exposed(0, exposure, memory);
-        if grant.stage == Stage::Private && self.link.accepting {
+        if grant.standing == Standing::Private && cx.link.is_accepting() {
             let (key, access) = (grant.key, grant.terms);
-            grant.stage = Stage::Open;
-            self.link.outgoing.control.push_back(Frame::Grant { id, memory, access });
+            grant.standing = Standing::Open;
+            cx.link.tell(Frame::Grant { id, memory, access });
             let handle = RemoteHandle { memory, id, access };
-            cx.emit(Event::Granted { connection: self.id, key, handle });
+            cx.emit(Event::Granted { connection: cx.link.id, key, handle });
         } else {
             grant.cut_off();
-            self.tend_grant(id, cx);
+            self.tend(id, cx);
         }
     }
 
     /// Says whether the grant was still open.
-    pub(super) fn recall(&mut self, id: u16, reason: Interruption, cx: &mut Context) -> bool {
-        let Some(grant) = self.link.grants.get_mut(id.into()) else { return false };
-        match grant.stage {
-            Stage::Private => {
-                grant.stage = Stage::Over(Fate::NeverSent);
+    pub fn recall(&mut self, id: u16, reason: Interruption, cx: &mut Context) -> bool {
+        let Some(grant) = self.lent.get_mut(id.into()) else { return false };
+        match grant.standing {
+            Standing::Private => {
+                grant.standing = Standing::Over(Fate::NeverSent);
                 grant.error = Some(WorkError::Interrupted { reason, posted: false });
             }
-            Stage::Open => {
-                grant.stage = Stage::Recalled;
-                self.link.outgoing.control.push_back(Frame::Recall { id });
-                self.link.upkeep.asking = true;
-                self.touch(cx.shared);
+            Standing::Open => {
+                grant.standing = Standing::Recalled;
+                cx.link.tell(Frame::Recall { id });
+                cx.link.ask();
+                cx.touch();
             }
-            Stage::Recalled => {}
-            Stage::Over(_) => return false,
+            Standing::Recalled => {}
+            Standing::Over(_) => return false,
         }
         true
     }
 
-    pub(super) fn on_release(&mut self, id: u16, cx: &mut Context) -> Result<(), Violation> {
-        let open = self.link.grants.get_mut(id.into()).filter(|grant| grant.is_with_peer());
-        open.ok_or(Violation::Id(id))?.stage = Stage::Over(Fate::Delivered);
-        self.tend_grant(id, cx);
+    pub fn on_release(&mut self, id: u16, cx: &mut Context) -> Result<(), Violation> {
+        let open = self.lent.get_mut(id.into()).filter(|grant| grant.is_with_peer());
+        open.ok_or(Violation::Id(id))?.standing = Standing::Over(Fate::Delivered);
+        self.tend(id, cx);
         Ok(())
     }
 
+    pub fn revoked(&mut self, id: u16, result: Result<(), WorkError>, cx: &mut Context) {
+        if let Some(grant) = self.lent.get_mut(id.into()) {
+            grant.revoked(0, result);
+            if grant.is_lent() {
+                grant.cut_off();
+            }
+        }
+        self.tend(id, cx);
+    }
+
+    pub fn cut_off(&mut self, cx: &mut Context) {
+        for id in self.lent.indices() {
+            self.lent.get_mut(id).into_iter().for_each(Opening::cut_off);
+            self.tend(id as u16, cx);
+        }
+    }
+
     /// Revokes the key of a grant that is over, and then returns its buffer.
-    pub(super) fn tend_grant(&mut self, id: u16, cx: &mut Context) {
-        let Some(grant) = self.link.grants.get_mut(id.into()) else { return };
+    fn tend(&mut self, id: u16, cx: &mut Context) {
+        let Some(grant) = self.lent.get_mut(id.into()) else { return };
         if let Some(exposure) = grant.next_to_revoke() {
             cx.raw.revoke(exposure);
         }
@@ -110,48 +132,52 @@ impl Channel {
                 (Fate::Unknown, Some(error @ WorkError::Interrupted { .. })) => Err(error),
                 (Fate::Unknown, _) => Err(WorkError::Flushed),
             };
-            cx.finish(grant.key, Event::Returned { connection: self.id, key: grant.key, result });
+            let (connection, key) = (cx.link.id, grant.key);
+            cx.finish(key, Event::Returned { connection, key, result });
         }
         if grant.is_closed() {
-            self.link.grants.remove(id.into());
+            self.lent.remove(id.into());
         }
     }
 
     /// Revokes the key of a grant that the peer has not released.
-    pub(super) fn abandon_grant(&mut self, id: u16, reason: Interruption, cx: &mut Context) {
-        if let Some(grant) = self.link.grants.get_mut(id.into()).filter(|it| it.is_with_peer()) {
+    pub fn abandon(&mut self, id: u16, reason: Interruption, cx: &mut Context) {
+        if let Some(grant) = self.lent.get_mut(id.into()).filter(|it| it.is_with_peer()) {
             grant.abandon();
             grant.error = Some(WorkError::Interrupted { reason, posted: true });
-            self.tend_grant(id, cx);
+            self.tend(id, cx);
         }
     }
 }
 
 /// The borrower's side.
-impl Channel {
-    pub(super) fn on_grant(
+impl Grants {
+    pub const fn is_quiet(&self) -> bool {
+        self.accesses == 0
+    }
+
+    pub fn on_grant(
         &mut self,
         id: u16,
         memory: RemoteMemory,
         access: Access,
+        cx: &Context,
     ) -> Result<(), Violation> {
-        if self.link.farewell.heard {
+        if cx.link.farewell.is_heard() {
             return Err(Violation::Order);
         }
-        if id >= OPEN_LIMIT || self.link.borrowed.get(id.into()).is_some() {
+        if id >= OPEN_LIMIT || self.borrowed.get(id.into()).is_some() {
             return Err(Violation::Id(id));
         }
-        self.link
-            .borrowed
-            .put(id.into(), Borrowed { memory, access, transfers: 0, leaving: false });
+        self.borrowed.put(id.into(), Borrowed { memory, access, transfers: 0, leaving: false });
         Ok(())
     }
 
     /// The open grant that `handle` lies in.
-    fn borrowed(&mut self, handle: RemoteHandle) -> Result<&mut Borrowed, Refusal> {
-        self.check_alive()?;
+    fn covering(&mut self, handle: RemoteHandle, cx: &Context) -> Result<&mut Borrowed, Refusal> {
+        cx.link.check_alive()?;
         // Grants end with their attempt, and a message with a handle can overtake the news of that.
-        if self.link.was_ready && self.link.phase != Phase::Open {
+        if cx.link.was_ready() && !cx.link.is_open() {
             return Err(Refusal::Ended);
         }
         let covers = |grant: &&mut Borrowed| {
@@ -159,19 +185,18 @@ impl Channel {
             !grant.leaving
                 && offset.and_then(|at| grant.memory.slice(at, handle.len())) == Some(handle.memory)
         };
-        self.link.borrowed.get_mut(handle.id.into()).filter(covers).ok_or(Refusal::NotGranted)
+        self.borrowed.get_mut(handle.id.into()).filter(covers).ok_or(Refusal::NotGranted)
     }
 
-    pub(super) fn access(
+    pub fn access(
         &mut self,
         key: Key,
         handle: RemoteHandle,
         write: bool,
         segments: &[Segment],
         cx: &mut Context,
-        memory: &mut impl Memory,
     ) -> Result<(), Refusal> {
-        let grant = self.borrowed(handle)?;
+        let grant = self.covering(handle, cx)?;
         if !(if write { grant.access.remote_write() } else { grant.access.remote_read() }) {
             return Err(Refusal::NotAllowed);
         }
@@ -183,64 +208,52 @@ impl Channel {
         grant.transfers += 1;
         let (source, opcode) =
             (Source::Grant(handle.id), if write { Opcode::Write } else { Opcode::Read });
-        self.link.accesses += 1;
-        self.link.transfers.push(Transfer::new(key, source, opcode, segments, &[handle.memory]));
-        cx.shared.set(key, Operation::Held(self.id, Role::Access));
-        self.issue(cx, memory);
+        self.accesses += 1;
+        cx.link.transfers.push(Transfer::new(key, source, opcode, segments, &[handle.memory]));
+        cx.hub.set(key, Operation::Held(cx.link.id, Role::Access));
+
         Ok(())
     }
 
     /// Posts no more of a transfer. Says whether any of it was left to post.
-    pub(super) fn cancel_access(
-        &mut self,
-        key: Key,
-        reason: Interruption,
-        cx: &mut Context,
-        memory: &mut impl Memory,
-    ) -> bool {
-        let unfinished = self.link.transfers.get_mut(key).filter(|transfer| transfer.has_more());
+    pub fn cancel_access(&mut self, key: Key, reason: Interruption, cx: &mut Context) -> bool {
+        let unfinished = cx.link.transfers.get_mut(key).filter(|transfer| transfer.has_more());
         let Some(transfer) = unfinished else { return false };
         transfer.interrupt(reason);
-        if let Some(transfer) = self.link.transfers.finished(key) {
-            self.transferred(&transfer, cx, memory);
+        if let Some(transfer) = cx.link.transfers.finished(key)
+            && let Source::Grant(id) = transfer.source
+        {
+            self.accessed(id, &transfer, cx);
         }
         true
     }
 
-    pub(super) fn accessed(
-        &mut self,
-        id: u16,
-        key: Key,
-        result: Result<(), WorkError>,
-        cx: &mut Context,
-    ) {
-        self.link.accesses -= 1;
-        cx.finish(key, Event::Transferred { connection: self.id, key, result });
-        if let Some(grant) = self.link.borrowed.get_mut(id.into()) {
+    pub fn accessed(&mut self, id: u16, transfer: &Transfer, cx: &mut Context) {
+        let (key, result) = (transfer.key, transfer.error.map_or(Ok(()), Err));
+        cx.touch();
+        self.accesses -= 1;
+        cx.finish(key, Event::Transferred { connection: cx.link.id, key, result });
+        if let Some(grant) = self.borrowed.get_mut(id.into()) {
             grant.transfers -= 1;
             if grant.leaving {
-                self.give_up_grant(id);
+                self.give_up(id, cx);
             }
         }
     }
 
-    pub(super) fn release(
-        &mut self,
-        handle: RemoteHandle,
-        cx: &mut Context,
-    ) -> Result<(), Refusal> {
-        self.borrowed(handle)?;
-        self.give_up_grant(handle.id);
-        self.touch(cx.shared);
+    pub fn release(&mut self, handle: RemoteHandle, cx: &mut Context) -> Result<(), Refusal> {
+        self.covering(handle, cx)?;
+        self.give_up(handle.id, cx);
+        cx.touch();
         Ok(())
     }
 
-    pub(super) fn give_up_grant(&mut self, id: u16) {
-        let Some(grant) = self.link.borrowed.get_mut(id.into()) else { return };
+    pub fn give_up(&mut self, id: u16, cx: &mut Context) {
+        let Some(grant) = self.borrowed.get_mut(id.into()) else { return };
         grant.leaving = true;
         if grant.transfers == 0 {
-            self.link.borrowed.take(id.into());
-            self.link.outgoing.control.push_back(Frame::Release { id });
+            self.borrowed.take(id.into());
+            cx.link.tell(Frame::Release { id });
         }
     }
 }

@@ -1,21 +1,32 @@
 //! The byte stream, which shares packets with the messages but has a budget of its own.
 
 use alloc::collections::VecDeque;
+use core::mem::{replace, take};
 
 use super::context::Context;
-use super::shared::Shared;
-use super::state::{Channel, Phase};
+use super::link::Origin;
 use crate::Refusal;
+use crate::channel::Event;
 use crate::channel::credit::Budget;
-use crate::channel::parts::Cargo;
-use crate::channel::wire::{Frame, Violation};
-use crate::channel::{Event, Memory};
+use crate::channel::wire::{Flags, Frame, Header, Violation};
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
 pub(super) struct Stream {
-    pub budget: Budget,
+    budget: Budget,
+    writer: Writer,
+    unread: VecDeque<u8>,
+    /// Whether `Readable` has been said since a read last found nothing.
+    announced: bool,
+    ended_there: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
+struct Writer {
+    /// Whether there is no stream this way.
+    absent: bool,
+    ended: bool,
     /// Whether a write was refused since the last `Writable`.
-    pub blocked: bool,
+    blocked: bool,
     /// Whether `Writable` has been said for it since its last write.
     called: bool,
     /// Whether anything was written since the last `Sync`, and whether that has yet to be answered.
@@ -24,219 +35,189 @@ pub(super) struct Stream {
     /// Whether the user waits to hear that the peer has it all.
     awaited: bool,
     peer_syncs: bool,
-    unread: VecDeque<u8>,
-    /// Whether `Readable` has been said since a read last found nothing.
-    announced: bool,
-    peer_takes_none: bool,
-    ended_here: bool,
-    ended_there: bool,
 }
 
 impl Stream {
-    pub const fn new(budget: u32) -> Self {
-        Self {
-            budget: Budget::new(budget),
-            blocked: false,
-            called: false,
-            unsynced: false,
-            syncing: false,
-            awaited: false,
-            peer_syncs: false,
-            unread: VecDeque::new(),
-            announced: budget == 0,
-            peer_takes_none: false,
-            ended_here: false,
-            ended_there: false,
-        }
+    pub fn new(budget: u32, reconnects: bool) -> Self {
+        let writer = Writer { absent: reconnects, ..Writer::default() };
+        Self { budget: Budget::new(budget), writer, ..Self::default() }
     }
 
     pub const fn open(&mut self, peer_budget: u32, peer_syncs: bool) {
-        self.peer_syncs = peer_syncs;
         self.budget.open(peer_budget);
-        self.peer_takes_none = peer_budget == 0;
+        self.writer.peer_syncs = peer_syncs;
+        self.writer.absent |= peer_budget == 0;
     }
 
-    /// Whether budget is no reason for a write to wait. If it is, the peer will be told.
-    pub fn can_write(&mut self) -> bool {
-        self.peer_takes_none || self.budget.afford(1)
+    pub fn arrive(&mut self, header: &Header) -> Result<(), Violation> {
+        self.budget.arrive(header.stream_budget, header.flags.contains(Flags::STREAM_BLOCKED))
+    }
+
+    pub fn owes_packet(&self) -> bool {
+        self.budget.owes_packet()
+    }
+
+    pub fn depart(&mut self, header: &mut Header) {
+        let (returned, blocked) = self.budget.depart();
+        header.stream_budget = returned;
+        header.flags.set(Flags::STREAM_BLOCKED, blocked);
+    }
+
+    /// Whether the budget allows a write that was refused. If not, the peer will be told.
+    pub fn can_go(&mut self) -> bool {
+        self.writer.blocked && (self.writer.absent || self.budget.afford(1))
     }
 
     /// `Writable` is said for it.
     pub const fn call(&mut self) {
-        (self.blocked, self.called) = (false, true);
+        (self.writer.blocked, self.writer.called) = (false, true);
     }
 
     pub const fn is_delivered(&self) -> bool {
-        !self.unsynced && !self.syncing
+        !self.writer.unsynced && !self.writer.syncing
     }
 
     /// Where the peer does not answer a `Sync`, its device's word has to do.
-    #[inline]
     pub const fn awaits_knock(&self) -> bool {
-        self.awaited && !self.peer_syncs
+        self.writer.awaited && !self.writer.peer_syncs
     }
 
     /// Gives back the memory of a burst.
     pub fn trim(&mut self) {
         self.unread.shrink_to_fit();
     }
-}
 
-impl Channel {
     /// Checks that the outgoing stream can be used now.
-    fn outgoing_stream(&mut self, shared: &mut Shared) -> Result<(), Refusal> {
-        if self.reconnects || self.stream.peer_takes_none {
+    fn check_open(&mut self, cx: &mut Context) -> Result<(), Refusal> {
+        if self.writer.absent {
             return Err(Refusal::NoStream);
         }
-        self.check_alive()?;
-        if self.link.accepting { Ok(()) } else { Err(self.block_stream(shared)) }
+        cx.link.check_alive()?;
+        if cx.link.is_accepting() { Ok(()) } else { Err(self.refuse(cx)) }
     }
 
-    fn block_stream(&mut self, shared: &mut Shared) -> Refusal {
-        if !core::mem::replace(&mut self.stream.blocked, true) {
-            self.touch(shared);
+    fn refuse(&mut self, cx: &mut Context) -> Refusal {
+        if !replace(&mut self.writer.blocked, true) {
+            cx.touch();
         }
         Refusal::WouldBlock
     }
 
-    pub(super) fn write(
-        &mut self,
-        length: u32,
-        shared: &mut Shared,
-        memory: &mut impl Memory,
-    ) -> Result<u32, Refusal> {
-        if self.stream.ended_here {
+    pub fn write(&mut self, length: u32, cx: &mut Context) -> Result<u32, Refusal> {
+        if self.writer.ended {
             return Err(Refusal::StreamEnded);
         }
-        self.outgoing_stream(shared)?;
-        let outgoing = &mut self.link.outgoing;
+        self.check_open(cx)?;
+        let outgoing = &cx.link.outgoing;
         // A writer that has waited gets a packet's worth, even if messages have since filled up.
-        let owed = if core::mem::take(&mut self.stream.called) {
-            outgoing.room() - Frame::SHORT
-        } else {
-            0
-        };
-        let count =
-            outgoing.space().max(owed).min(length.min(self.stream.budget.available()) as usize);
+        let owed = if take(&mut self.writer.called) { outgoing.room() - Frame::SHORT } else { 0 };
+        let count = outgoing.space().max(owed).min(length.min(self.budget.available()) as usize);
         if count == 0 && length > 0 {
-            return Err(self.block_stream(shared));
+            return Err(self.refuse(cx));
         }
         // A short write is as good as a refusal to an edge-triggered caller.
-        self.stream.blocked |= count < length as usize;
-        self.stream.budget.spend(count as u32);
-        self.stream.unsynced |= count > 0;
-        let gather = |range, into: &mut _| memory.gather(None, range, into);
-        outgoing.spread(|size| Frame::Stream { size }, 0..count, gather, &mut shared.spares);
-        self.touch(shared);
+        self.writer.blocked |= count < length as usize;
+        self.writer.unsynced |= count > 0;
+        self.budget.spend(count as u32);
+        let frame = |size| Frame::Stream { size };
+        cx.link.spread(frame, Origin::Buffer(None), 0..count, &mut cx.hub.spares, cx.raw.memory);
+        cx.touch();
         Ok(count as u32)
     }
 
-    pub(super) fn end_stream(&mut self, shared: &mut Shared) -> Result<(), Refusal> {
+    pub fn end(&mut self, cx: &mut Context) -> Result<(), Refusal> {
         // A goodbye, which this side is then bound to send, says it too.
-        if !self.stream.ended_here && !self.link.farewell.has_begun() {
-            self.outgoing_stream(shared)?;
-            self.link.outgoing.mark(Frame::StreamEnd, &mut shared.spares);
-            self.stream.unsynced = true;
-            self.touch(shared);
+        if !self.writer.ended && !cx.link.farewell.has_begun() {
+            self.check_open(cx)?;
+            cx.link.mark(Frame::StreamEnd, &mut cx.hub.spares, cx.raw.memory);
+            self.writer.unsynced = true;
+            cx.touch();
         }
-        self.stream.ended_here = true;
+        self.writer.ended = true;
         Ok(())
     }
 
     /// Succeeds if the peer has all that was written, and otherwise sets out to learn when it does.
-    pub(super) fn sync_stream(&mut self, shared: &mut Shared) -> Result<(), Refusal> {
-        if !self.stream.peer_syncs && self.link.phase == Phase::Open {
-            self.stream.unsynced &= self.unproven() == Cargo::Stream;
-        }
-        let stream = &mut self.stream;
-        if stream.is_delivered() {
+    /// `proven` says that the peer's device has it.
+    pub fn sync(&mut self, proven: bool, cx: &mut Context) -> Result<(), Refusal> {
+        self.writer.unsynced &= !(proven && !self.writer.peer_syncs && cx.link.is_open());
+        if self.is_delivered() {
             return Ok(());
         }
-        if self.over {
+        if cx.link.is_over() {
             return Err(Refusal::Ended);
         }
         // Once a close has begun, the answer to this side's goodbye serves.
-        let asks = stream.peer_syncs && !stream.syncing && self.link.accepting;
+        let asks = self.writer.peer_syncs && !self.writer.syncing && cx.link.is_accepting();
         if asks {
-            (stream.unsynced, stream.syncing) = (false, true);
-            self.link.outgoing.mark(Frame::Sync, &mut shared.spares);
+            (self.writer.unsynced, self.writer.syncing) = (false, true);
+            cx.link.mark(Frame::Sync, &mut cx.hub.spares, cx.raw.memory);
         }
-        if !core::mem::replace(&mut stream.awaited, true) || asks {
-            self.touch(shared);
+        if !replace(&mut self.writer.awaited, true) || asks {
+            cx.touch();
         }
         Err(Refusal::WouldBlock)
     }
 
-    pub(super) fn on_synced(&mut self, cx: &mut Context) -> Result<(), Violation> {
-        if !core::mem::take(&mut self.stream.syncing) {
+    pub fn on_synced(&mut self, cx: &mut Context) -> Result<(), Violation> {
+        if !take(&mut self.writer.syncing) {
             return Err(Violation::Order);
         }
-        self.announce_delivery(cx);
+        if take(&mut self.writer.awaited) {
+            cx.say_writable();
+        }
         Ok(())
     }
 
     /// The peer has all that was written so far.
-    pub(super) fn stream_delivered(&mut self, cx: &mut Context) {
-        self.stream.unsynced = false;
-        if !self.stream.syncing {
-            self.announce_delivery(cx);
+    pub fn delivered(&mut self, cx: &mut Context) {
+        self.writer.unsynced = false;
+        if !self.writer.syncing && take(&mut self.writer.awaited) {
+            cx.say_writable();
         }
     }
 
-    fn announce_delivery(&mut self, cx: &mut Context) {
-        if core::mem::take(&mut self.stream.awaited) {
-            cx.raw.emit(crate::Event::Writable { connection: self.id });
-        }
-    }
-
-    pub(super) fn read(
-        &mut self,
-        length: u32,
-        shared: &mut Shared,
-        memory: &mut impl Memory,
-    ) -> Result<u32, Refusal> {
-        let stream = &mut self.stream;
-        if self.config.stream_budget == 0 {
+    pub fn read(&mut self, length: u32, cx: &mut Context) -> Result<u32, Refusal> {
+        if cx.link.config.stream_budget == 0 {
             return Err(Refusal::NoStream);
         }
-        let count = stream.unread.len().min(length as usize);
+        let count = self.unread.len().min(length as usize);
         // Like a socket's, a read that empties the stream arms the event again.
-        stream.announced &= count == length as usize;
-        if count == 0 && length > 0 && !stream.ended_there {
-            return Err(if self.over { Refusal::Ended } else { Refusal::WouldBlock });
+        self.announced &= count == length as usize;
+        if count == 0 && length > 0 && !self.ended_there {
+            return Err(if cx.link.is_over() { Refusal::Ended } else { Refusal::WouldBlock });
         }
-        let (front, back) = stream.unread.as_slices();
+        let (front, back) = self.unread.as_slices();
         let first = count.min(front.len());
-        memory.scatter(None, 0, &front[..first]);
-        memory.scatter(None, first, &back[..count - first]);
-        stream.unread.drain(..count);
-        stream.budget.free(count as u32);
-        if stream.budget.owes_packet() {
-            self.touch(shared);
+        cx.raw.memory.scatter(None, 0, &front[..first]);
+        cx.raw.memory.scatter(None, first, &back[..count - first]);
+        self.unread.drain(..count);
+        self.budget.free(count as u32);
+        if self.budget.owes_packet() {
+            cx.touch();
         }
         Ok(count as u32)
     }
 
-    pub(super) fn on_stream(&mut self, payload: &[u8], cx: &mut Context) -> Result<(), Violation> {
-        if self.stream.ended_there {
+    pub fn on_bytes(&mut self, payload: &[u8], cx: &mut Context) -> Result<(), Violation> {
+        if self.ended_there {
             return Err(Violation::Order);
         }
-        self.stream.budget.charge(payload.len() as u32)?;
-        self.stream.unread.extend(payload);
-        self.announce_stream(cx);
+        self.budget.charge(payload.len() as u32)?;
+        self.unread.extend(payload);
+        self.announce(cx);
         Ok(())
     }
 
-    pub(super) fn on_stream_end(&mut self, cx: &mut Context) -> Result<(), Violation> {
-        if !core::mem::replace(&mut self.stream.ended_there, true) {
-            self.announce_stream(cx);
+    pub fn on_end(&mut self, cx: &mut Context) {
+        if !replace(&mut self.ended_there, true) {
+            self.announce(cx);
         }
-        Ok(())
     }
 
-    pub(super) fn announce_stream(&mut self, cx: &mut Context) {
-        if !core::mem::replace(&mut self.stream.announced, true) {
-            cx.emit(Event::Readable { connection: self.id });
+    pub fn announce(&mut self, cx: &mut Context) {
+        if !replace(&mut self.announced, true) {
+            cx.emit(Event::Readable { connection: cx.link.id });
         }
     }
 }

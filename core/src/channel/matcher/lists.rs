@@ -1,6 +1,9 @@
 //! Doubly linked lists and hash chains of small numbers, which allocate only when they grow.
 
 use alloc::vec::Vec;
+use core::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
 
 const NONE: u32 = u32::MAX;
 
@@ -22,7 +25,6 @@ pub(super) struct Lists {
 }
 
 impl Lists {
-    #[inline]
     pub(super) fn iter(&self, list: u32) -> impl Iterator<Item = u32> {
         let mut next = self.ends.get(list as usize).map_or(NONE, |ends| ends.0);
         core::iter::from_fn(move || {
@@ -33,7 +35,6 @@ impl Lists {
     }
 
     /// Adds `item` ahead of the first one that is `later`. That takes no search if the last is not.
-    #[inline]
     pub(super) fn insert(&mut self, list: u32, item: u32, later: impl Fn(u32) -> bool) {
         *entry(&mut self.links, item, UNLINKED) = UNLINKED;
         let (mut previous, mut next) = (entry(&mut self.ends, list, (NONE, NONE)).1, NONE);
@@ -47,7 +48,6 @@ impl Lists {
     }
 
     /// Takes `item` out of its list, and says whether it was in one.
-    #[inline]
     pub(super) fn remove(&mut self, item: u32) -> bool {
         let Some(link) = self.links.get_mut(item as usize).filter(|link| link.list != NONE) else {
             return false;
@@ -57,7 +57,6 @@ impl Lists {
         true
     }
 
-    #[inline]
     fn join(&mut self, list: u32, left: u32, right: u32) {
         let ends = &mut self.ends[list as usize];
         *self.links.get_mut(left as usize).map_or(&mut ends.0, |link| &mut link.next) = right;
@@ -66,7 +65,6 @@ impl Lists {
 }
 
 /// The element at `index`, after growing `table` with `filler` if it is too short.
-#[inline]
 pub(super) fn entry<T: Copy>(table: &mut Vec<T>, index: u32, filler: T) -> &mut T {
     if index as usize >= table.len() {
         table.resize(index as usize + 1, filler);
@@ -94,22 +92,15 @@ impl Chains {
         Self { lists: Lists::default(), seed, mask: 15, count: 0 }
     }
 
-    #[inline]
-    fn chain(&self, (scope, mask, tag): Key) -> u32 {
-        let odd = (self.seed.rotate_left(32) ^ 0x9e37_79b9_7f4a_7c15 ^ u64::from(scope) << 20) | 1;
-        let product = u128::from(tag ^ self.seed ^ mask.wrapping_mul(0x243f_6a88_85a3_08d3))
-            * u128::from(odd);
-        let folded = product as u64 ^ (product >> 64) as u64;
-        (folded ^ folded >> 32) as u32 & self.mask
+    fn chain(&self, key: Key) -> u32 {
+        FixedState::with_seed(self.seed).hash_one(key) as u32 & self.mask
     }
 
     /// The items that have `key`, in order.
-    #[inline]
     pub(super) fn iter(&self, key: Key, key_of: impl Fn(u32) -> Key) -> impl Iterator<Item = u32> {
         self.lists.iter(self.chain(key)).filter(move |&item| key_of(item) == key)
     }
 
-    #[inline]
     pub(super) fn insert(
         &mut self,
         item: u32,
@@ -123,7 +114,6 @@ impl Chains {
         self.lists.insert(self.chain(key_of(item)), item, later);
     }
 
-    #[inline]
     pub(super) fn remove(&mut self, item: u32) -> bool {
         let removed = self.lists.remove(item);
         self.count -= u32::from(removed);

@@ -9,8 +9,18 @@
 //!
 //! The caller names receives, messages and senders by small numbers, such as indices into its own
 //! slabs: each table's memory grows with the largest number that it has seen.
+//!
+//! ```
+//! use verbatim_core::channel::matcher::{Pattern, Posted};
+//!
+//! let mut posted = Posted::new(0x5eed);
+//! for (receive, pattern) in [(0, Pattern { tag: 7, mask: !0, sender: None }), (1, Pattern::ALL)] {
+//!     let seat = posted.seat(pattern);
+//!     posted.insert(receive, seat);
+//! }
+//! assert_eq!([posted.find(3, 7), posted.find(3, 8)], [Some(0), Some(1)]);
+//! ```
 
-mod line;
 mod lists;
 mod posted;
 #[cfg(test)]
@@ -37,26 +47,22 @@ impl Pattern {
     pub const ALL: Self = Self { tag: 0, mask: 0, sender: None };
 
     /// Its mask, and whether it names a sender.
-    #[inline]
     const fn shape(&self) -> (u64, bool) {
         (self.mask, self.sender.is_some())
     }
 
     /// What it has in common with all patterns that take the same messages.
-    #[inline]
     fn key(&self) -> lists::Key {
         (scope(self.sender), self.mask, self.tag & self.mask)
     }
 
     /// Whether it takes a message with `tag` from `sender`.
-    #[inline]
     pub fn fits(&self, sender: u32, tag: u64) -> bool {
         (self.tag ^ tag) & self.mask == 0 && self.sender.is_none_or(|only| only == sender)
     }
 }
 
 /// A list number for each sender, and zero for all of them together.
-#[inline]
 fn scope(sender: Option<u32>) -> u32 {
     sender.map_or(0, |sender| sender.wrapping_add(1))
 }

@@ -3,9 +3,9 @@
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use super::line::Line;
 use super::lists::{Chains, Lists, entry};
 use super::{Pattern, scope};
+use crate::fifo::Fifo;
 
 /// What a receive takes, and how old it is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -19,7 +19,7 @@ pub struct Seat {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Posted {
     /// The newest receives, which are not indexed yet.
-    fresh: Line<(u32, Seat)>,
+    fresh: Fifo<(u32, Seat)>,
     seats: Vec<Seat>,
     by_key: Chains,
     by_scope: Lists,
@@ -32,7 +32,7 @@ impl Posted {
     /// An empty table, whose hashing depends on `seed`.
     pub fn new(seed: u64) -> Self {
         Self {
-            fresh: Line::new(),
+            fresh: Fifo::default(),
             seats: Vec::new(),
             by_key: Chains::new(seed),
             by_scope: Lists::default(),
@@ -52,46 +52,63 @@ impl Posted {
     #[inline]
     pub fn insert(&mut self, receive: u32, seat: Seat) {
         if seat.turn == self.turns {
-            self.fresh.push((receive, seat));
+            self.fresh.push_back((receive, seat));
         } else {
-            self.index_all();
-            self.index(receive, seat);
+            self.reinsert(receive, seat);
         }
     }
 
-    /// All receives, oldest first, unless some have been indexed.
-    #[inline(always)]
-    pub fn in_line(&self) -> &[(u32, Seat)] {
-        if self.shapes.is_empty() { self.fresh.items() } else { &[] }
-    }
-
-    /// Takes out the first `count` of those.
-    #[inline(always)]
-    pub const fn pass(&mut self, count: usize) {
-        self.fresh.pass(count);
-    }
-
-    /// Takes out the oldest receive that takes a message with `tag` from `sender`.
-    pub fn take(&mut self, sender: u32, tag: u64) -> Option<(u32, Seat)> {
-        if !self.shapes.is_empty()
-            && let Some(receive) = self.find_indexed(sender, tag)
-        {
-            self.unindex(receive);
-            return Some((receive, self.seats[receive as usize]));
-        }
-        loop {
-            let (receive, seat) = self.fresh.pop()?;
-            if seat.pattern.fits(sender, tag) {
-                return Some((receive, seat));
-            }
-            self.index(receive, seat);
-        }
-    }
-
-    /// Takes `receive` out, and says whether it was there.
-    pub fn remove(&mut self, receive: u32) -> bool {
+    #[inline(never)]
+    fn reinsert(&mut self, receive: u32, seat: Seat) {
         self.index_all();
-        self.unindex(receive)
+        self.index(receive, seat);
+    }
+
+    /// Takes out the oldest receive that fits a message with `tag` from `sender`, if `accept` agrees.
+    #[inline(always)]
+    pub fn take_if(
+        &mut self,
+        sender: u32,
+        tag: u64,
+        accept: impl FnOnce(u32) -> bool,
+    ) -> Option<(u32, Seat)> {
+        match self.fresh.front() {
+            Some(&(receive, seat)) if self.shapes.is_empty() && seat.pattern.fits(sender, tag) => {
+                accept(receive).then(|| self.fresh.pop_front())?
+            }
+            _ => {
+                let receive = self.find(sender, tag).filter(|&it| accept(it))?;
+                Some((receive, self.remove(receive)?))
+            }
+        }
+    }
+
+    /// The oldest receive that fits a message with `tag` from `sender`.
+    #[inline(never)]
+    pub fn find(&mut self, sender: u32, tag: u64) -> Option<u32> {
+        self.find_indexed(sender, tag).or_else(|| {
+            loop {
+                let &(receive, seat) = self.fresh.front()?;
+                if seat.pattern.fits(sender, tag) {
+                    return Some(receive);
+                }
+                self.fresh.pop_front();
+                self.index(receive, seat);
+            }
+        })
+    }
+
+    /// Takes `receive` out, and gives its seat if it was there.
+    #[inline(never)]
+    pub fn remove(&mut self, receive: u32) -> Option<Seat> {
+        if self.fresh.front().is_some_and(|oldest| oldest.0 == receive) {
+            return self.fresh.pop_front().map(|(_, seat)| seat);
+        }
+        let removed = self.unindex(receive) || {
+            self.index_all();
+            self.unindex(receive)
+        };
+        removed.then(|| self.seats[receive as usize])
     }
 
     /// The oldest receive that names `sender`, or with `None` that names none.
@@ -101,7 +118,7 @@ impl Posted {
     }
 
     fn index_all(&mut self) {
-        while let Some((receive, seat)) = self.fresh.pop() {
+        while let Some((receive, seat)) = self.fresh.pop_front() {
             self.index(receive, seat);
         }
     }
@@ -116,7 +133,6 @@ impl Posted {
         self.by_key.insert(receive, |other| self.seats[other as usize].pattern.key(), later);
     }
 
-    #[inline(never)]
     fn find_indexed(&self, sender: u32, tag: u64) -> Option<u32> {
         let seat = |receive: u32| &self.seats[receive as usize];
         let firsts = self.shapes.keys().filter_map(|&(mask, named)| {

@@ -1,9 +1,6 @@
 //! The tables against a model that searches two vectors from the front.
 
-extern crate std;
-
 use alloc::vec::Vec;
-use core::hash::{BuildHasher, BuildHasherDefault};
 
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -66,9 +63,9 @@ struct Both {
 impl Both {
     fn arrive(&mut self, message @ (number, sender, tag): Message) {
         let expected = self.receives.iter().position(|(_, seat)| fits(&seat.pattern, &message));
-        let in_line = self.posted.in_line();
-        assert!(in_line.is_empty() || in_line == self.receives);
-        assert_eq!(self.posted.take(sender, tag), expected.map(|at| self.receives[at]));
+        assert_eq!(self.posted.take_if(sender, tag, |_| false), None);
+        let found = self.posted.take_if(sender, tag, |_| true);
+        assert_eq!(found, expected.map(|at| self.receives[at]));
         if let Some(at) = expected {
             self.matched.push(self.receives.remove(at));
             self.taken.push(message);
@@ -119,8 +116,8 @@ impl Both {
                 }
             }
             Step::Cancel(index) if !self.receives.is_empty() => {
-                let (receive, _) = self.receives.remove(index.index(self.receives.len()));
-                assert!(self.posted.remove(receive) && !self.posted.remove(receive));
+                let (receive, seat) = self.receives.remove(index.index(self.receives.len()));
+                assert_eq!([(); 2].map(|()| self.posted.remove(receive)), [Some(seat), None]);
             }
             Step::Arrive { sender, tag } => self.arrive((number, sender, tag)),
             Step::Peek(pattern) => _ = self.peek(pattern, number.is_multiple_of(4)),
@@ -179,49 +176,15 @@ fn ten_thousand_receives_leave_every_chain_short() {
 }
 
 #[test]
-fn receives_that_are_met_in_order_stay_in_line_and_leave_no_trace() {
+fn receives_that_are_met_in_order_are_never_indexed() {
     let pattern = |tag| Pattern { tag, mask: u64::MAX, sender: None };
     let (mut busy, mut fresh) = (Posted::new(0), Posted::new(0));
-    for number in 0..1000 {
-        let seat = busy.seat(pattern(number.into()));
-        busy.insert(number % 3, seat);
-        busy.pass(usize::from(number > 1));
+    for tag in 0..100 {
+        let seat = busy.seat(pattern(tag));
+        busy.insert(3, seat);
+        assert_eq!((busy.find(0, tag), busy.remove(3)), (Some(3), Some(fresh.seat(pattern(tag)))));
     }
-    let left = busy.in_line().iter().map(|&(receive, seat)| (receive, seat.pattern));
-    assert!(left.eq([(2, pattern(998)), (0, pattern(999))]));
-    let same = |one: &Posted, other: &Posted| {
-        let hasher = BuildHasherDefault::<std::hash::DefaultHasher>::default();
-        [one == other, hasher.hash_one(one) == hasher.hash_one(other)]
-    };
-    assert_eq!(same(&busy, &fresh), [false; 2]);
-    for number in 0..1000 {
-        let seat = fresh.seat(pattern(number.into()));
-        if number >= 998 {
-            fresh.insert(number % 3, seat);
-        }
-    }
-    assert_eq!(same(&busy, &fresh), [true; 2]);
-}
-
-#[test]
-fn a_line_with_room_takes_an_item_without_moving_the_others() {
-    let mut line = line::Line::new();
-    (0..3).for_each(|item| line.push(item));
-    line.pass(1);
-    let place = line.items().as_ptr();
-    line.push(3);
-    assert_eq!((line.items(), line.items().as_ptr()), (&[1, 2, 3][..], place));
-}
-
-#[test]
-fn receives_are_in_line_again_once_the_indexed_ones_have_gone() {
-    let (mut posted, pattern) = (Posted::new(0), Pattern { tag: 1, mask: u64::MAX, sender: None });
-    let seat = posted.seat(pattern);
-    posted.insert(0, seat);
-    assert_eq!([2, 1].map(|tag| posted.take(0, tag)), [None, Some((0, seat))]);
-    let seat = posted.seat(pattern);
-    posted.insert(1, seat);
-    assert_eq!(posted.in_line(), [(1, seat)]);
+    assert_eq!(busy, fresh);
 }
 
 #[test]

@@ -103,7 +103,6 @@ impl Unexpected {
 
     /// Adds `message` at `place` in the order of arrival: a new one last, one that was taken out
     /// where it stood. It must not be there already.
-    #[inline]
     pub fn insert(&mut self, message: u32, sender: u32, tag: u64, place: u64) {
         let new = Message { tag, place, sender, returned: place < self.latest };
         if new.returned {
@@ -116,7 +115,6 @@ impl Unexpected {
     }
 
     /// The oldest message that `pattern` takes.
-    #[inline]
     pub fn find(&mut self, pattern: Pattern) -> Option<u32> {
         if self.indexed > 0
             && let Some(message) = self.find_indexed(pattern, None)
@@ -140,7 +138,6 @@ impl Unexpected {
     }
 
     /// Takes `message` out, and says whether it was there.
-    #[inline]
     pub fn remove(&mut self, message: u32) -> bool {
         if self.fresh.front().is_some_and(|oldest| oldest.0 == message) {
             return self.fresh.pop_front().is_some();

@@ -105,7 +105,6 @@ impl Blocks {
         self.states[kind.index()] = if failed { State::Refused } else { State::Absent };
     }
 
-    #[inline]
     pub fn take(&mut self, direction: Direction) -> Option<u16> {
         let free = &mut self.free[direction as usize];
         free.base.pop().or_else(|| {
@@ -114,7 +113,22 @@ impl Blocks {
         })
     }
 
+    /// How many outbound slots are free, in the base block and in the burst block.
     #[inline]
+    pub fn depths(&self) -> [usize; 2] {
+        let free = &self.free[Direction::Outbound as usize];
+        [free.base.len(), free.burst.len()]
+    }
+
+    /// The outbound slot that would be taken if only `depths` were free. It lowers those.
+    #[inline]
+    pub fn foresee(&self, [base, burst]: &mut [usize; 2]) -> Option<u16> {
+        let free = &self.free[Direction::Outbound as usize];
+        let (slots, depth) = if *base > 0 { (&free.base, base) } else { (&free.burst, burst) };
+        *depth = depth.checked_sub(1)?;
+        slots.get(*depth).copied()
+    }
+
     pub fn give(&mut self, direction: Direction, slot: u16) {
         let free = &mut self.free[direction as usize];
         if slot < self.least { free.base.push(slot) } else { free.burst.push(slot) }
@@ -131,7 +145,6 @@ impl Blocks {
     }
 
     /// The first `length` bytes of a slot that was taken.
-    #[inline]
     pub fn segment(&self, direction: Direction, slot: u16, length: u32) -> Segment {
         let (kind, offset) = self.locate(direction, slot);
         let State::Present(_, whole) = self.states[kind.index()] else { return Segment::default() };

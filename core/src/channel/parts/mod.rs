@@ -1,7 +1,7 @@
 //! The parts that a channel is assembled from. None knows of the connection or of another part.
 
 mod blocks;
-mod loans;
+mod opening;
 mod outgoing;
 mod queue;
 mod spares;
@@ -10,8 +10,8 @@ mod transfers;
 mod turn;
 
 pub(super) use blocks::{Blocks, Direction, Kind};
-pub(super) use loans::{Loan, Stage};
-pub(super) use outgoing::{Cargo, Outgoing};
+pub(super) use opening::{Opening, Standing};
+pub(super) use outgoing::{Body, Cargo, Home, Outgoing};
 pub(super) use queue::Queue;
 pub(super) use spares::Spares;
 pub(super) use table::Table;

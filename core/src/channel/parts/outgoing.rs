@@ -7,15 +7,23 @@
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::mem;
-use core::ops::Range;
 
-use super::Spares;
+use crate::channel::Block;
 use crate::channel::wire::Frame;
-use crate::channel::{Key, Memory};
+
+/// Where a body's bytes are.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, smart_default::SmartDefault)]
+pub enum Home {
+    /// In the free slot that its packet is expected to get, from `start` in `block` on.
+    Slot { slot: u16, block: Block, start: usize },
+    #[default]
+    Heap(Vec<u8>),
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
 pub struct Body {
-    pub bytes: Vec<u8>,
+    pub home: Home,
+    pub length: usize,
     /// How many numbered frames end in it.
     pub numbered: u32,
     /// Whether somebody waits for it to be acknowledged.
@@ -38,7 +46,6 @@ pub enum Cargo {
 }
 
 impl Body {
-    #[inline]
     pub fn cargo(&self) -> Cargo {
         match self.numbered {
             _ if self.stream => Cargo::Stream,
@@ -78,7 +85,6 @@ impl Outgoing {
         self.room
     }
 
-    #[inline]
     pub const fn is_full(&self) -> bool {
         self.allowance <= 0
     }
@@ -88,98 +94,54 @@ impl Outgoing {
         self.allowance.max(0) as usize * (self.room - Frame::SHORT)
     }
 
-    /// Adds a message. One that fits a packet is never split, so that its receiver copies it once.
+    /// Whether no body is sealed or begun.
+    pub fn is_empty(&self) -> bool {
+        self.sealed.is_empty() && self.open.length == 0 && self.left == 0
+    }
+
+    /// How much more the open body takes.
+    pub const fn left(&self) -> usize {
+        self.left
+    }
+
+    /// Counts `frame` into the open body, and gives its place there.
     #[inline]
-    pub fn message(
-        &mut self,
-        tag: u64,
-        length: u32,
-        from: Option<Key>,
-        memory: &mut impl Memory,
-        spares: &mut Spares,
-    ) {
-        let whole = length as usize;
-        if Frame::SHORT + whole <= self.left {
-            self.head(Frame::Message { tag, length, size: length as u16 });
-            memory.gather(from, 0..whole, &mut self.open.bytes);
-        } else {
-            self.start(spares);
-            let size = whole.min(self.left - Frame::SHORT);
-            self.head(Frame::Message { tag, length, size: size as u16 });
-            memory.gather(from, 0..size, &mut self.open.bytes);
-            let gather = |range, into: &mut _| memory.gather(from, range, into);
-            self.spread(|size| Frame::More { size }, size..whole, gather, spares);
-        }
-        self.open.numbered += 1;
-    }
-
-    /// Whether a message of `bytes` fits a packet.
-    #[inline(always)]
-    pub const fn is_small(&self, bytes: &[u8]) -> bool {
-        Frame::SHORT + bytes.len() <= self.room
-    }
-
-    /// [`message`](Self::message), for one that does.
-    #[inline(always)]
-    pub fn small_message(&mut self, tag: u64, bytes: &[u8], spares: &mut Spares) {
-        if Frame::SHORT + bytes.len() > self.left {
-            self.start(spares);
-        }
-        self.head(Frame::Message { tag, length: bytes.len() as u32, size: bytes.len() as u16 });
-        self.open.bytes.extend_from_slice(bytes);
-        self.open.numbered += 1;
-    }
-
-    /// Adds `range` of a buffer, in as many frames as it takes.
-    pub fn spread(
-        &mut self,
-        frame: impl Fn(u16) -> Frame,
-        mut range: Range<usize>,
-        mut gather: impl FnMut(Range<usize>, &mut Vec<u8>),
-        spares: &mut Spares,
-    ) {
-        while !range.is_empty() {
-            if self.left <= Frame::SHORT {
-                self.start(spares);
-            }
-            let size = range.len().min(self.left - Frame::SHORT);
-            self.head(frame(size as u16));
-            gather(range.start..range.start + size, &mut self.open.bytes);
-            range.start += size;
-        }
-    }
-
-    /// Adds a short frame that has no payload, behind all data.
-    pub fn mark(&mut self, frame: Frame, spares: &mut Spares) {
-        if self.left < Frame::SHORT {
-            self.start(spares);
-        }
-        self.head(frame);
-    }
-
-    #[inline(always)]
-    fn head(&mut self, frame: Frame) {
-        let mut head = [0; Frame::SHORT];
-        frame.encode(&mut head);
-        self.left -= Frame::SHORT + frame.size();
+    pub fn reserve(&mut self, frame: Frame) -> usize {
+        let length = Frame::SHORT + frame.size();
+        self.left -= length;
         self.open.stream |= matches!(frame, Frame::Stream { .. } | Frame::StreamEnd);
-        self.open.goodbye |= frame == Frame::Goodbye;
-        self.open.bytes.extend_from_slice(&head);
+        self.open.goodbye |= matches!(frame, Frame::Goodbye);
+        self.open.length += length;
+        self.open.length - length
     }
 
-    /// Begins a new body.
-    pub fn start(&mut self, spares: &mut Spares) {
-        self.seal();
-        self.open.bytes = spares.take(self.room);
-        self.left = self.room;
+    /// Begins a new body, after [`seal`](Self::seal).
+    #[inline]
+    pub fn start(&mut self, home: Home) {
+        (self.open.home, self.left) = (home, self.room);
     }
 
-    fn seal(&mut self) {
-        if !self.open.bytes.is_empty() {
+    #[inline]
+    pub fn seal(&mut self) {
+        if self.open.length > 0 {
             self.sealed.push_back(Entry::Body(mem::take(&mut self.open)));
             self.allowance -= 1;
             self.left = 0;
         }
+    }
+
+    /// How many bodies are sealed, unless the last is not in a slot.
+    #[inline]
+    pub fn in_slots(&self) -> Option<usize> {
+        let in_slot = |it: &Entry| matches!(it, Entry::Body(Body { home: Home::Slot { .. }, .. }));
+        self.sealed.back().is_none_or(in_slot).then_some(self.sealed.len())
+    }
+
+    pub fn bodies(&mut self) -> impl Iterator<Item = &mut Body> {
+        let sealed = self.sealed.iter_mut();
+        sealed
+            .filter_map(|it| if let Entry::Body(body) = it { Some(body) } else { None })
+            .chain([&mut self.open])
     }
 
     pub fn push_offer(&mut self, id: u16) {
@@ -188,7 +150,6 @@ impl Outgoing {
     }
 
     /// The offer that is next in line, if an offer is.
-    #[inline]
     pub fn next_offer(&self) -> Option<u16> {
         if let Some(&Entry::Offer(id)) = self.sealed.front() { Some(id) } else { None }
     }
@@ -199,13 +160,12 @@ impl Outgoing {
         }
     }
 
-    /// The length of the body that is next in line, if a body is.
-    #[inline]
-    fn next_length(&self) -> Option<usize> {
+    /// The body that is next in line, if a body is.
+    pub fn next_body(&self) -> Option<&Body> {
         match self.sealed.front() {
-            Some(Entry::Body(body)) => Some(body.bytes.len()),
+            Some(Entry::Body(body)) => Some(body),
             Some(Entry::Offer(_)) => None,
-            None => Some(self.open.bytes.len()).filter(|&length| length > 0),
+            None => Some(&self.open).filter(|body| body.length > 0),
         }
     }
 
@@ -218,15 +178,13 @@ impl Outgoing {
     }
 
     /// Whether a packet would have something to carry.
-    #[inline]
     pub fn is_ready(&self) -> bool {
-        !self.control.is_empty() || self.next_length().is_some()
+        !self.control.is_empty() || self.next_body().is_some()
     }
 
     /// The next body, if it is no longer than `room`.
-    #[inline]
     pub fn pop(&mut self, room: usize) -> Option<Body> {
-        self.next_length().filter(|&length| length <= room)?;
+        self.next_body().filter(|body| body.length <= room)?;
         if let Some(Entry::Body(body)) = self.sealed.pop_front() {
             self.allowance += 1;
             return Some(body);

@@ -25,7 +25,6 @@ impl<T> Default for Queue<T> {
 }
 
 impl<T> Queue<T> {
-    #[inline]
     pub const fn is_empty(&self) -> bool {
         self.first == NONE
     }

@@ -33,7 +33,6 @@ impl Spares {
         }
     }
 
-    #[inline]
     pub fn give(&mut self, mut spare: Vec<u8>) {
         let capacity = spare.capacity();
         if (1 << SMALLEST..=1 << LARGEST).contains(&capacity) && self.bytes + capacity <= KEPT {

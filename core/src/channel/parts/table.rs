@@ -4,17 +4,11 @@ use alloc::vec::Vec;
 
 /// A table is used in one of two ways: it picks the numbers (`insert` and `remove`), or a peer
 /// does (`put` and `take`).
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, smart_default::SmartDefault)]
 pub struct Table<T> {
     entries: Vec<Option<T>>,
     free: Vec<u32>,
     count: usize,
-}
-
-impl<T> Default for Table<T> {
-    fn default() -> Self {
-        Self { entries: Vec::new(), free: Vec::new(), count: 0 }
-    }
 }
 
 impl<T> Table<T> {
@@ -26,21 +20,18 @@ impl<T> Table<T> {
         self.count == 0
     }
 
-    #[inline]
     pub fn insert(&mut self, value: T) -> u32 {
         let index = self.free.pop().unwrap_or(self.entries.len() as u32);
         self.put(index, value);
         index
     }
 
-    #[inline]
     pub fn remove(&mut self, index: u32) -> Option<T> {
         let value = self.take(index)?;
         self.free.push(index);
         Some(value)
     }
 
-    #[inline]
     pub fn put(&mut self, index: u32, value: T) {
         if index as usize >= self.entries.len() {
             self.entries.resize_with(index as usize + 1, || None);
@@ -48,19 +39,16 @@ impl<T> Table<T> {
         self.count += usize::from(self.entries[index as usize].replace(value).is_none());
     }
 
-    #[inline]
     pub fn take(&mut self, index: u32) -> Option<T> {
         let value = self.entries.get_mut(index as usize)?.take()?;
         self.count -= 1;
         Some(value)
     }
 
-    #[inline]
     pub fn get(&self, index: u32) -> Option<&T> {
         self.entries.get(index as usize)?.as_ref()
     }
 
-    #[inline]
     pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
         self.entries.get_mut(index as usize)?.as_mut()
     }

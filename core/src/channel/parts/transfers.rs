@@ -135,6 +135,8 @@ pub struct Piece {
 pub struct Transfers {
     queue: VecDeque<Transfer>,
     outstanding: u8,
+    /// The longest piece that this port takes.
+    pub limit: u32,
 }
 
 impl Transfers {
@@ -176,10 +178,10 @@ impl Transfers {
         self.queue.iter_mut().find(|transfer| transfer.key == key)
     }
 
-    /// Hands pieces of at most `limit` bytes to `post` while there is room.
-    pub fn issue(&mut self, limit: u32, mut post: impl FnMut(&Piece) -> Result<(), WorkError>) {
+    /// Hands pieces to `post` while there is room.
+    pub fn issue(&mut self, mut post: impl FnMut(&Piece) -> Result<(), WorkError>) {
         for transfer in &mut self.queue {
-            while let Some(piece) = transfer.next(limit) {
+            while let Some(piece) = transfer.next(self.limit) {
                 if self.outstanding == Self::DEPTH {
                     return;
                 }

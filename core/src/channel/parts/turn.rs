@@ -16,18 +16,15 @@ pub struct Turn {
 
 impl Turn {
     /// The budget that must be there for a message of `cost` to go.
-    #[inline]
     pub const fn needed(self, cost: u32) -> u32 {
         if cost >= self.reserved { cost } else { cost + self.reserved }
     }
 
     /// Whether a message of `cost` is the one that `Writable` was said for.
-    #[inline]
     pub const fn is_due(self, cost: u32) -> bool {
         self.called && cost >= self.reserved
     }
 
-    #[inline]
     pub const fn is_waiting(self) -> bool {
         self.reserved > 0 && !self.called
     }
@@ -50,7 +47,6 @@ impl Turn {
     }
 
     /// Whether the budget allows a message that was refused. If not, the peer will be told.
-    #[inline]
     pub fn can_go(self, budget: &mut Budget) -> bool {
         (self.is_waiting() && budget.afford(self.reserved))
             || self.least.is_some_and(|cost| budget.afford(self.needed(cost)))

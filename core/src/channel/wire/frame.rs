@@ -124,7 +124,6 @@ impl Frame {
     }
 
     /// Reads the frame at the start of `bytes`, without looking at its payload.
-    #[inline]
     pub fn decode(bytes: &[u8]) -> Result<Self, Violation> {
         let head: &[u8; Self::SHORT] = bytes.first_chunk().ok_or(Violation::Length)?;
         let small = u16::from_le_bytes(field(head, 2));
@@ -174,50 +173,27 @@ pub struct Frames<'a> {
 
 impl<'a> Frames<'a> {
     /// The frames that follow the header of `packet`.
-    #[inline]
     pub const fn new(packet: &'a [u8]) -> Self {
         Self { packet, at: Header::LENGTH }
     }
 
-    /// The bytes from the next frame on.
-    #[inline(always)]
-    pub(crate) fn rest(&self) -> &'a [u8] {
-        self.packet.get(self.at..).unwrap_or_default()
+    pub(crate) const fn is_empty(&self) -> bool {
+        self.at >= self.packet.len()
     }
 
-    /// Goes on at `rest`, which is what remains of [`rest`](Self::rest).
-    #[inline(always)]
-    pub(crate) const fn skip_to(&mut self, rest: &[u8]) {
-        self.at = self.packet.len() - rest.len();
-    }
-
-    /// The tag, length and payload of a well-formed `Message` at the front of `bytes`, and the rest.
-    #[inline(always)]
-    pub(crate) fn split_message(bytes: &[u8]) -> Option<(u64, u32, &[u8], &[u8])> {
-        let (head, rest) = bytes.split_first_chunk::<{ Frame::SHORT }>()?;
-        let [1, size] = [0, 2].map(|at| u16::from_le_bytes(field(head, at))) else { return None };
-        let (payload, rest) = rest.split_at_checked(size.into())?;
-        Some((
-            u64::from_le_bytes(field(head, 8)),
-            u32::from_le_bytes(field(head, 4)),
-            payload,
-            rest,
-        ))
-    }
-
-    /// Takes the next frame, if that is such a message.
-    #[inline(always)]
+    /// Takes the next frame if it is a well-formed `Message`, and gives its tag, length and payload.
     pub(crate) fn next_message(&mut self) -> Option<(u64, u32, &'a [u8])> {
-        let (tag, length, payload, rest) = Self::split_message(self.rest())?;
-        self.skip_to(rest);
-        Some((tag, length, payload))
+        let (head, rest) = self.packet.get(self.at..)?.split_first_chunk::<{ Frame::SHORT }>()?;
+        let [1, size] = [0, 2].map(|at| u16::from_le_bytes(field(head, at))) else { return None };
+        let payload = rest.get(..size.into())?;
+        self.at += Frame::SHORT + payload.len();
+        Some((u64::from_le_bytes(field(head, 8)), u32::from_le_bytes(field(head, 4)), payload))
     }
 }
 
 impl Iterator for Frames<'_> {
     type Item = Result<(Frame, Range<usize>), Violation>;
 
-    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         let rest = self.packet.get(self.at..).filter(|rest| !rest.is_empty())?;
         let next = Frame::decode(rest).and_then(|frame| {

@@ -2,42 +2,23 @@
 
 use super::{Violation, field};
 
-/// What the sender of a packet asks of its peer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub struct Flags(u8);
-
-impl Flags {
-    /// Nothing.
-    pub const NONE: Self = Self(0);
-    /// Answer with a packet soon. It serves as a request to acknowledge, and as a keepalive.
-    pub const ANSWER: Self = Self(1);
-    /// Packets wait for credit: post more receives.
-    pub const STARVED: Self = Self(2);
-    /// A message waits for budget: return whatever is free, however little.
-    pub const MESSAGES_BLOCKED: Self = Self(4);
-    /// The same for the byte stream.
-    pub const STREAM_BLOCKED: Self = Self(8);
-
-    const ALL: u16 = 15;
-
-    /// These flags, and `flag` too if `set`.
-    #[inline]
-    #[must_use]
-    pub const fn with(self, flag: Self, set: bool) -> Self {
-        Self(self.0 | if set { flag.0 } else { 0 })
-    }
-
-    /// Whether `flag` is set.
-    #[inline]
-    pub const fn has(self, flag: Self) -> bool {
-        self.0 & flag.0 != 0
+bitflags::bitflags! {
+    /// What the sender of a packet asks of its peer.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+    pub struct Flags: u16 {
+        /// Answer with a packet soon. It serves as a request to acknowledge, and as a keepalive.
+        const ANSWER = 1;
+        /// Packets wait for credit: post more receives.
+        const STARVED = 2;
+        /// A message waits for budget: return whatever is free, however little.
+        const MESSAGES_BLOCKED = 4;
+        /// The same for the byte stream.
+        const STREAM_BLOCKED = 8;
     }
 }
 
 /// A packet's header. It is never left out, since some fabrics drop a SEND of no bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Header {
     /// What the sender asks for.
     pub flags: Flags,
@@ -56,10 +37,9 @@ impl Header {
     pub const LENGTH: usize = 16;
 
     /// The bytes to send.
-    #[inline]
     pub fn encode(self) -> [u8; Self::LENGTH] {
         let mut bytes = [0; Self::LENGTH];
-        bytes[0] = self.flags.0;
+        bytes[..2].copy_from_slice(&self.flags.bits().to_le_bytes());
         bytes[2..4].copy_from_slice(&self.credits.to_le_bytes());
         bytes[4..8].copy_from_slice(&self.acknowledged.to_le_bytes());
         bytes[8..12].copy_from_slice(&self.message_budget.to_le_bytes());
@@ -68,14 +48,11 @@ impl Header {
     }
 
     /// Reads the header at the start of `packet`.
-    #[inline]
     pub fn decode(packet: &[u8]) -> Result<Self, Violation> {
         let bytes: &[u8; Self::LENGTH] = packet.first_chunk().ok_or(Violation::Length)?;
-        if u16::from_le_bytes(field(bytes, 0)) & !Flags::ALL != 0 {
-            return Err(Violation::Flags);
-        }
+
         Ok(Self {
-            flags: Flags(bytes[0]),
+            flags: Flags::from_bits(u16::from_le_bytes(field(bytes, 0))).ok_or(Violation::Flags)?,
             credits: u16::from_le_bytes(field(bytes, 2)),
             acknowledged: u32::from_le_bytes(field(bytes, 4)),
             message_budget: u32::from_le_bytes(field(bytes, 8)),

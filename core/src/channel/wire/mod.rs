@@ -3,6 +3,8 @@
 //! Each side sends one hello as private data. From then on every SEND is a [`Packet`]: a header,
 //! then any number of frames, each followed by its payload. Decoding checks the form of the bytes.
 //! Whether they make sense at that moment is for the channel to say.
+//!
+//! The bytes are a promise, but these types are not: they will grow with the protocol.
 
 mod frame;
 mod header;
@@ -11,12 +13,8 @@ mod packet;
 #[cfg(test)]
 mod tests;
 
-// The bytes are a promise, but these types are not: they will grow with the protocol.
-#[doc(hidden)]
 pub use frame::{Frame, Frames};
-#[doc(hidden)]
 pub use header::{Flags, Header};
-#[doc(hidden)]
 pub use hello::Hello;
 pub(crate) use hello::{FIXED as HELLO_LENGTH, MAGIC as HELLO_MAGIC};
 pub use packet::Packet;

@@ -26,13 +26,11 @@ struct Outline {
 
 impl<'a> Packet<'a> {
     /// A packet of these bytes.
-    #[inline]
     pub const fn new(bytes: &'a [u8]) -> Self {
         Self(Cow::Borrowed(bytes))
     }
 
     /// Its bytes.
-    #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }

@@ -86,7 +86,7 @@ fn a_hello_that_cannot_be_met_says_why() {
 
 #[test]
 fn the_header_has_its_golden_bytes() {
-    let flags = Flags::ANSWER.with(Flags::STREAM_BLOCKED, true).with(Flags::STARVED, false);
+    let flags = Flags::ANSWER | Flags::STREAM_BLOCKED;
     let header = Header {
         flags,
         credits: 0x102,

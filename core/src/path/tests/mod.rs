@@ -68,14 +68,8 @@ fn choose(
     turn: u64,
 ) -> Result<Choice, NoPath> {
     let dialled = Dialled { source: Some(ip(source)), destination: Some(ip(destination)) };
-    choose_pair(
-        ours,
-        &offers(theirs, &PathPolicy::new(), ip(destination)),
-        dialled,
-        policy,
-        turn,
-        &[],
-    )
+    let offers = offers(theirs, &PathPolicy::new(), ip(destination));
+    choose_pair(ours, &offers, dialled, policy, turn, &[])
 }
 
 fn named(ours: &[DeviceInfo], chosen: Result<Choice, NoPath>) -> String {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use verbatim_mock::{Fault, Kind, Mock};
 use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, ReceiveError};
 use verbatim_rdma::{Cause, Config, Connection, Event, RetryPolicy, State};
-use verbatim_tests::channel::{A, B, Rig, config, pattern};
+use verbatim_tests::channel::{A, B, Pair, config, pattern};
 
 use super::{MOMENT, everywhere};
 
@@ -18,7 +18,7 @@ fn reconnecting(channel: ChannelConfig) -> Config {
 
 /// Breaks the channel from the acceptor's side, and accepts the next attempt.
 fn break_and_return(
-    rig: &mut Rig<Mock>,
+    rig: &mut Pair<Mock>,
     [a, b]: [Connection; 2],
     channel: ChannelConfig,
 ) -> Connection {
@@ -34,10 +34,10 @@ fn a_peer_that_is_not_polled_is_kept_until_its_host_dies_with_credit_or_without(
     for (&profile, use_up_credit) in
         verbatim_mock::Profile::ALL.iter().flat_map(|it| [(it, false), (it, true)])
     {
-        let mut rig = Rig::mock(0, profile);
+        let mut rig = Pair::mock(0, profile);
         let [a, _] = rig.open(ChannelConfig::smallest().keepalive(Some(KEEPALIVE)));
         rig.run_for(MOMENT);
-        rig[B].polled = false;
+        rig.polled[B] = false;
         while use_up_credit && rig[A].send_copy(a, 0, &[0; 90]).is_ok() {}
         rig.run_for(KEEPALIVE * 20);
         assert_eq!(rig[A].state(a), Ok(State::Ready), "its device still answers");
@@ -49,12 +49,12 @@ fn a_peer_that_is_not_polled_is_kept_until_its_host_dies_with_credit_or_without(
 
 #[test]
 fn on_iwarp_without_reads_only_the_peer_s_program_can_answer() {
-    let mut rig = Rig::mock(0, verbatim_mock::Profile::Iwarp);
+    let mut rig = Pair::mock(0, verbatim_mock::Profile::Iwarp);
     let config = config(ChannelConfig::new().keepalive(Some(KEEPALIVE))).read_depths(0, 0);
     let [a, _] = rig.open_with([config.clone(), config]);
     rig.run_for(KEEPALIVE * 5);
     assert_eq!(rig[A].state(a), Ok(State::Ready));
-    rig[B].polled = false;
+    rig.polled[B] = false;
     rig.run_for(KEEPALIVE);
     assert_eq!(rig.ended(A, a), Cause::Silent);
 }
@@ -62,12 +62,12 @@ fn on_iwarp_without_reads_only_the_peer_s_program_can_answer() {
 #[test]
 fn a_crashed_host_is_given_up_within_the_keepalive_time() {
     for &profile in verbatim_mock::Profile::ALL {
-        let mut rig = Rig::mock(0, profile);
+        let mut rig = Pair::mock(0, profile);
         let [a, _] = rig.open(ChannelConfig::new().keepalive(Some(KEEPALIVE)));
         rig.run_for(MOMENT);
         rig[A].receive_message(Filter::ANY.on(a), vec![0], 0).unwrap();
         rig.network().strike(Fault::Crash(rig.host(B).id()));
-        rig[B].polled = false;
+        rig.polled[B] = false;
         let crashed = rig[A].now();
         rig.until(|rig| rig[A].state(a) != Ok(State::Ready));
         assert!(rig[A].now().since(crashed) <= KEEPALIVE);
@@ -85,9 +85,9 @@ fn an_endpoint_that_was_not_polled_for_a_while_does_not_blame_its_peer() {
         let [a, _] = rig.open_with(sides);
         for pause_after in [KEEPALIVE / 4, KEEPALIVE / 2, KEEPALIVE * 3 / 4] {
             rig.run_for(pause_after + Duration::from_micros(1));
-            rig[A].polled = false;
+            rig.polled[A] = false;
             rig.run_for(KEEPALIVE * 10);
-            rig[A].polled = true;
+            rig.polled[A] = true;
             rig.run_for(MOMENT);
             assert_eq!(rig[A].state(a), Ok(State::Ready));
         }
@@ -132,7 +132,7 @@ fn after_a_break_each_send_has_its_fate_and_its_buffer_and_none_is_replayed() {
         rig.run_for(MOMENT);
 
         // These leave and are never acknowledged, or wait for credit.
-        rig[B].polled = false;
+        rig.polled[B] = false;
         for tag in 1..8 {
             rig[A]
                 .send_message(a, tag, pattern(tag, if tag < 7 { 4000 } else { 40_000 }), tag)
@@ -141,7 +141,7 @@ fn after_a_break_each_send_has_its_fate_and_its_buffer_and_none_is_replayed() {
         let copied = rig[A].send_copy(a, 8, b"copied").unwrap();
         rig.run_for(MOMENT);
         rig[B].close(b).unwrap();
-        rig[B].polled = true;
+        rig.polled[B] = true;
         assert_eq!(rig.ended(A, a), Cause::Disconnected);
         let again = rig.accept(config(channel));
         rig.ready(A, a);
@@ -196,7 +196,7 @@ fn unread_messages_outlast_a_reconnect_but_cannot_pile_up() {
     everywhere(|rig| {
         let channel = ChannelConfig::smallest().backlog_limit(1024);
         let [a, b] = rig.open_with([reconnecting(channel), config(channel)]);
-        let leave_unread = |rig: &mut Rig<Mock>, b, tag| {
+        let leave_unread = |rig: &mut Pair<Mock>, b, tag| {
             rig[B].send_copy(b, tag, &pattern(tag, 900)).unwrap();
             rig.until(|rig| rig[A].peek(Filter::tag(tag)).unwrap().is_some());
         };
@@ -205,7 +205,7 @@ fn unread_messages_outlast_a_reconnect_but_cannot_pile_up() {
         leave_unread(rig, b, 1);
         rig[B].close(b).unwrap();
         rig.run_for(Duration::from_secs(5));
-        assert!(!rig[B].events.iter().any(|event| matches!(event, Event::Incoming(_))));
+        assert!(!rig.inboxes[B].iter().any(|event| matches!(event, Event::Incoming(_))));
 
         assert_eq!(rig.receive(A, Filter::ANY), Ok(pattern(0, 900)));
         rig.accept(config(channel));

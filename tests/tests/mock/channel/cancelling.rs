@@ -7,18 +7,18 @@ use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, Payload, ReceiveError}
 use verbatim_rdma::failure::{Call, Errno};
 use verbatim_rdma::{Access, CancelToken, Event, Interruption, WorkError};
 use verbatim_tests::channel::grants::{lend, outcome};
-use verbatim_tests::channel::{A, B, Rig, pattern};
+use verbatim_tests::channel::{A, B, Pair, pattern};
 
 use super::{MOMENT, everywhere};
 
 const CANCELLED: ReceiveError = ReceiveError::Interrupted(Interruption::Cancelled);
 
 /// Lets one thing happen, and has B take it in without being told of it.
-fn nudge(rig: &mut Rig<Mock>) {
-    rig[B].polled = false;
+fn nudge(rig: &mut Pair<Mock>) {
+    rig.polled[B] = false;
     let limit = rig[A].now() + Duration::from_micros(2);
-    rig.step(limit);
-    rig[B].polled = true;
+    rig.step(limit).unwrap();
+    rig.polled[B] = true;
 }
 
 #[test]
@@ -29,7 +29,7 @@ fn a_receive_cancelled_at_any_point_consumes_nothing_and_the_order_holds() {
         for (size, registered) in [(5, true), (9000, true), (20_000, true), (20_000, false)] {
             for steps in 0.. {
                 let sink: Payload = if registered {
-                    rig[B].buffer(b, size).into()
+                    rig.buffer(B, b, size).into()
                 } else {
                     Vec::with_capacity(size).into()
                 };
@@ -43,10 +43,8 @@ fn a_receive_cancelled_at_any_point_consumes_nothing_and_the_order_holds() {
                     let now = rig[B].now();
                     rig[B].set_timer(0, now);
                     while !matches!(rig[B].poll_event(), Some(Event::Timer { .. })) {}
-                    done = rig[B]
-                        .engine()
-                        .pending_events()
-                        .any(|it| format!("{it:?}").contains("Received"));
+                    let mut engine = rig[B].engine().clone();
+                    done = engine.pending_events().any(|it| format!("{it:?}").contains("Received"));
                     if done {
                         break;
                     }
@@ -146,7 +144,7 @@ fn a_timed_out_receive_keeps_its_buffer_until_its_read_has_landed() {
         let deadline = rig[B].now() + MOMENT;
         rig[B].set_deadline(receive, deadline).unwrap();
         rig.run_for(MOMENT * 10);
-        assert!(!rig[B].events.iter().any(|event| matches!(event, Event::Received { .. })));
+        assert!(!rig.inboxes[B].iter().any(|event| matches!(event, Event::Received { .. })));
         assert_eq!(pool.available(), 0);
 
         rig.network().release();
@@ -163,16 +161,16 @@ fn a_recalled_buffer_returns_only_when_its_key_is_dead_and_the_peer_is_done_or_g
             let [a, b] = rig.open(ChannelConfig::new());
             let regions = rig.host(A).held(Resource::Regions);
             let (grant, handle) = lend(rig, a, b"old", Access::RemoteReadWrite);
-            rig[B].polled = false;
+            rig.polled[B] = false;
             rig[A].cancel(grant).unwrap();
             rig.run_for(MOMENT);
-            assert!(rig[A].events.is_empty(), "the peer has not let go");
+            assert!(rig.inboxes[A].is_empty(), "the peer has not let go");
 
             // It has not heard of the recall, so its read is in order.
-            let sink = rig[B].buffer(b, 3);
+            let sink = rig.buffer(B, b, 3);
             rig[B].read_granted(b, sink, handle, 0).unwrap();
             if peer_answers {
-                rig[B].polled = true;
+                rig.polled[B] = true;
                 assert_eq!(outcome(rig, B), (Ok(()), b"old".to_vec()));
                 assert_eq!(outcome(rig, A), (Ok(()), b"old".to_vec()));
                 assert_eq!(rig.host(A).held(Resource::Regions), regions);
@@ -183,7 +181,7 @@ fn a_recalled_buffer_returns_only_when_its_key_is_dead_and_the_peer_is_done_or_g
                 assert_eq!(result, Err(WorkError::Flushed));
                 let mut reused = buffers.into_buffer().unwrap();
                 reused.copy_from_slice(b"new");
-                rig[B].polled = true;
+                rig.polled[B] = true;
                 let (result, seen) = outcome(rig, B);
                 assert!(result.is_err() && seen.is_empty());
             }
@@ -196,7 +194,7 @@ fn large_messages_are_copied_through_when_no_more_memory_can_be_locked() {
     everywhere(|rig| {
         let [a, b] = rig.open(ChannelConfig::new());
         for side in [A, B] {
-            let (host, sink) = (rig.host(side), rig[B].buffer(b, 90_000));
+            let (host, sink) = (rig.host(side), rig.buffer(B, b, 90_000));
             let limit = Some(host.held(Resource::LockedMemory));
             rig.network().strike(Fault::Limit {
                 host: host.id(),
@@ -214,7 +212,7 @@ fn large_messages_are_copied_through_when_no_more_memory_can_be_locked() {
 
 #[test]
 fn a_payload_whose_key_cannot_be_revoked_is_reported_leaked_and_withheld() {
-    let mut rig = Rig::mock(0, verbatim_mock::Profile::Roce);
+    let mut rig = Pair::mock(0, verbatim_mock::Profile::Roce);
     let [a, _] = rig.open(ChannelConfig::new());
     let pool = rig[A].domain(a).unwrap().pool(20_000, 1).unwrap();
     rig.host(A).fail(Call::DeregMr, 0, Errno::EBUSY);

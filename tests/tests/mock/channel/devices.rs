@@ -5,14 +5,14 @@ use verbatim_rdma::channel::ChannelConfig;
 use verbatim_rdma::device::GidKind;
 use verbatim_rdma::path::{Family, PathPolicy};
 use verbatim_rdma::{Cause, Event, ListenConfig, Setup, State};
-use verbatim_tests::channel::{A, B, Rig};
+use verbatim_tests::channel::{A, B, Pair};
 
 use super::lifecycle::{converse, plain};
 use super::{MOMENT, assert_nothing_is_left, everywhere};
 
 #[test]
 fn a_channel_takes_the_gid_that_its_policy_allows_and_is_ready_only_after_the_probe() {
-    let mut rig = Rig::mock(0, Profile::Roce);
+    let mut rig = Pair::mock(0, Profile::Roce);
     let address = rig.host(B).address(7472);
     rig[B].listen(address, ListenConfig::new().setup(Setup::Carrier)).unwrap();
     rig.take(B, |event| matches!(event, Event::Listening { .. }));

@@ -7,14 +7,14 @@ use verbatim_core::channel::wire::{Frame, Header};
 use verbatim_mock::{Kind, Mock, Profile};
 use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, ReceiveError};
 use verbatim_rdma::{Cause, Connection, Event, Opcode};
-use verbatim_tests::channel::{A, B, Rig, pattern};
+use verbatim_tests::channel::{A, B, Pair, pattern};
 
 use super::{MOMENT, everywhere, impostor};
 
 const SECOND: Duration = Duration::from_secs(1);
 
 /// Sends until the channel would block, and says how many it took.
-fn fill(rig: &mut Rig<Mock>, channel: Connection, length: usize) -> usize {
+fn fill(rig: &mut Pair<Mock>, channel: Connection, length: usize) -> usize {
     (0..).take_while(|_| rig[A].send_copy(channel, 1, &vec![1; length]).is_ok()).count()
 }
 
@@ -58,11 +58,11 @@ fn a_reader_that_reads_on_or_waits_for_nothing_paces_its_sender_as_the_budget_sa
 #[test]
 fn a_full_backlog_ends_the_channel_on_both_sides_only_while_somebody_waits() {
     for probes in [false, true] {
-        let mut rig = Rig::mock(0, Profile::Roce);
+        let mut rig = Pair::mock(0, Profile::Roce);
         let [a, b] = rig.open(ChannelConfig::smallest().backlog_limit(10_000));
         let mut sent = 0;
         let receive = (!probes).then(|| rig[B].receive_vec(Filter::tag(9).on(b), 0).unwrap());
-        let mut flood = |rig: &mut Rig<Mock>, waits: bool, seconds: u32| {
+        let mut flood = |rig: &mut Pair<Mock>, waits: bool, seconds: u32| {
             for _ in 0..seconds * 10 {
                 sent += fill(rig, a, 900);
                 let _ = (probes && waits).then(|| rig[B].peek(Filter::tag(9).on(b)));
@@ -74,7 +74,7 @@ fn a_full_backlog_ends_the_channel_on_both_sides_only_while_somebody_waits() {
         if let Some(receive) = receive {
             rig[B].cancel(receive).unwrap();
             flood(&mut rig, false, 60);
-            assert!(!rig[B].events.drain(..).any(|it| matches!(it, Event::Ended { .. })));
+            assert!(!rig.inboxes[B].drain(..).any(|it| matches!(it, Event::Ended { .. })));
             rig[B].receive_vec(Filter::tag(9).on(b), 0).unwrap();
         }
         assert_eq!(flood(&mut rig, true, 12), 11);
@@ -89,7 +89,7 @@ fn a_full_backlog_ends_the_channel_on_both_sides_only_while_somebody_waits() {
 fn short_messages_do_not_pass_a_long_one_for_ever_nor_wait_for_one_that_is_given_up() {
     everywhere(|rig| {
         let [a, _] = rig.open(ChannelConfig::new().message_budget(40_000));
-        let read_one = |rig: &mut Rig<Mock>| {
+        let read_one = |rig: &mut Pair<Mock>| {
             rig.receive(B, Filter::ANY).unwrap();
             rig.run_for(MOMENT);
         };
@@ -106,9 +106,9 @@ fn short_messages_do_not_pass_a_long_one_for_ever_nor_wait_for_one_that_is_given
         assert!(rig[A].send_copy(a, 2, &[2; 16 << 10]).is_err());
         (0..16).for_each(|_| read_one(rig));
         assert_eq!(fill(rig, a, 1000), 0);
-        rig[A].events.clear();
+        rig.inboxes[A].clear();
         rig.run_for(SECOND);
-        assert!(rig[A].events.iter().any(|event| matches!(event, Event::Writable { .. })));
+        assert!(rig.inboxes[A].iter().any(|event| matches!(event, Event::Writable { .. })));
         assert!(fill(rig, a, 1000) > 10);
     });
 }
@@ -116,13 +116,13 @@ fn short_messages_do_not_pass_a_long_one_for_ever_nor_wait_for_one_that_is_given
 #[test]
 fn a_read_that_is_cancelled_again_and_again_goes_on_where_it_stopped() {
     const LENGTH: usize = 100 * 512;
-    let mut rig = Rig::mock(0, verbatim_mock::DeviceSpec::new(Profile::Roce).max_message(512));
+    let mut rig = Pair::mock(0, verbatim_mock::DeviceSpec::new(Profile::Roce).max_message(512));
     let [a, b] = rig.open(ChannelConfig::new().packet_size(512));
     rig[A].send_message(a, 1, pattern(1, LENGTH), 0).unwrap();
     rig.run_for(MOMENT);
     let mut cancels = 0;
     let payload = loop {
-        let room = rig[B].buffer(b, LENGTH);
+        let room = rig.buffer(B, b, LENGTH);
         let receive = rig[B].receive_message(Filter::ANY, room, 0).unwrap();
         rig[B].flush();
         if cancels < 5 {
@@ -141,12 +141,12 @@ fn a_read_that_is_cancelled_again_and_again_goes_on_where_it_stopped() {
 #[test]
 fn a_stalled_peer_that_wakes_gets_a_copy_of_what_was_cancelled_if_there_was_room_for_one() {
     for (profile, limit) in Profile::ALL.iter().flat_map(|&it| [(it, 50_000), (it, 49_999)]) {
-        let mut rig = Rig::mock(0, profile);
+        let mut rig = Pair::mock(0, profile);
         let [a, b] = rig.open(ChannelConfig::new().backlog_limit(limit));
-        let room = rig[B].buffer(b, 50_000);
+        let room = rig.buffer(B, b, 50_000);
         rig[B].receive_message(Filter::ANY, room, 0).unwrap();
         rig.run_for(MOMENT);
-        rig[B].polled = false;
+        rig.polled[B] = false;
         let send = rig[A].send_message(a, 1, pattern(1, 50_000), 0).unwrap();
         rig.run_for(MOMENT);
         rig[A].cancel(send).unwrap();
@@ -154,7 +154,7 @@ fn a_stalled_peer_that_wakes_gets_a_copy_of_what_was_cancelled_if_there_was_room
         assert_eq!(fate, Fate::Unknown);
         payload.as_mut_slice().unwrap().fill(0);
 
-        rig[B].polled = true;
+        rig.polled[B] = true;
         let (_, result, payload) = rig.received(B);
         if limit == 50_000 {
             assert!(payload.into_vec() == pattern(1, 50_000));
@@ -177,7 +177,7 @@ fn a_cancel_ends_although_the_peer_keeps_its_claim_or_the_reads_never_finish() {
         rig[A].send_message(a, 2, pattern(2, 50_000), 0).unwrap();
         rig.run_for(MOMENT);
         rig.network().hold(|choice| choice.kind() == Kind::Transmit);
-        let room = rig[B].buffer(b, 50_000);
+        let room = rig.buffer(B, b, 50_000);
         let receive = rig[B].receive_message(Filter::ANY, room, 0).unwrap();
         rig.run_for(MOMENT);
         rig[B].cancel(receive).unwrap();
@@ -199,7 +199,7 @@ fn a_peer_without_notices_is_sent_none_and_its_device_vouches_for_the_stream() {
 
         rig[B].receive_vec(Filter::tag(2), 0).unwrap();
         assert_eq!(rig.ended(B, b), Cause::BacklogFull { limit: 0, here: true });
-        let packets = rig[A].events.drain(..).filter_map(|event| match event {
+        let packets = rig.inboxes[A].drain(..).filter_map(|event| match event {
             Event::Completed { opcode: Opcode::Receive, result: Ok(_), buffers, .. } => {
                 buffers.into_buffer()
             }
@@ -218,9 +218,9 @@ fn a_peer_without_notices_is_sent_none_and_its_device_vouches_for_the_stream() {
 
 #[test]
 fn on_iwarp_a_peer_writes_to_a_copy_which_the_owner_sees_and_gets_back() {
-    let mut rig = Rig::mock(0, Profile::Iwarp);
+    let mut rig = Pair::mock(0, Profile::Iwarp);
     let [a, b] = rig.open(ChannelConfig::new());
-    let buffer = rig[A].copy_of(a, b"original");
+    let buffer = rig.copy_of(A, a, b"original");
     let original = buffer.as_ptr();
     let grant = rig[A].grant(a, buffer, verbatim_rdma::Access::RemoteWrite, 0).unwrap();
     let Event::Granted { handle, .. } = rig.take(A, |it| matches!(it, Event::Granted { .. }))
@@ -228,7 +228,7 @@ fn on_iwarp_a_peer_writes_to_a_copy_which_the_owner_sees_and_gets_back() {
         unreachable!()
     };
     rig.run_for(MOMENT);
-    let bytes = rig[B].copy_of(b, b"peer");
+    let bytes = rig.copy_of(B, b, b"peer");
     rig[B].write_granted(b, bytes, handle, 0).unwrap();
     rig.run_for(MOMENT);
 

@@ -6,18 +6,18 @@ use verbatim_mock::{DeviceSpec, Kind, Mock, Profile, Resource};
 use verbatim_rdma::channel::{ChannelConfig, Fate, Filter};
 use verbatim_rdma::{Access, Connection, Event, Opcode, Wake, WakeReason};
 use verbatim_tests::channel::grants::{lend, outcome};
-use verbatim_tests::channel::{A, B, Rig, config, messages, pattern};
+use verbatim_tests::channel::{A, B, Pair, config, messages, pattern};
 
 use super::{MOMENT, assert_nothing_is_left, everywhere, everywhere_on};
 
 /// How many packets a side's channels have sent.
-fn packets(rig: &Rig<Mock>, side: usize) -> u64 {
+fn packets(rig: &Pair<Mock>, side: usize) -> u64 {
     let connections = rig[side].counters().connections;
     connections.iter().map(|it| it.traffic.succeeded(Opcode::Send).operations).sum()
 }
 
 /// Sends `count` messages of a packet each, as fast as they are taken.
-fn burst(rig: &mut Rig<Mock>, side: usize, channel: Connection, count: usize) {
+fn burst(rig: &mut Pair<Mock>, side: usize, channel: Connection, count: usize) {
     let (mut sent, mut received) = (0, 0);
     for _ in 0..count {
         rig[1 - side].receive_message(Filter::tag(0), Vec::with_capacity(4000), 0).unwrap();
@@ -26,8 +26,7 @@ fn burst(rig: &mut Rig<Mock>, side: usize, channel: Connection, count: usize) {
         while sent < count && rig[side].send_copy(channel, 0, &[7; 4000]).is_ok() {
             sent += 1;
         }
-        received += rig[1 - side]
-            .events
+        received += rig.inboxes[1 - side]
             .drain(..)
             .filter(|it| matches!(it, Event::Received { result: Ok(_), .. }))
             .count();
@@ -48,10 +47,10 @@ fn a_fabric_that_drops_empty_sends_still_connects_and_carries_an_empty_message()
 fn credit_is_no_licence_to_post_while_the_send_queue_is_full() {
     // Elsewhere the peer's packets are not held up with the acknowledgements.
     for profile in [Profile::Roce, Profile::InfiniBand] {
-        let mut rig = Rig::mock(0, profile);
+        let mut rig = Pair::mock(0, profile);
         let [a, b] = rig.open_with([3, 64].map(|it| config(ChannelConfig::new().window(it, it))));
         let (_, handle) = lend(&mut rig, a, &[0; 8], Access::RemoteWrite);
-        let b_grant = rig[B].copy_of(b, &[0; 8]);
+        let b_grant = rig.copy_of(B, b, &[0; 8]);
         rig[B].grant(b, b_grant, Access::RemoteWrite, 0).unwrap();
         let granted = rig.take(B, |event| matches!(event, Event::Granted { .. }));
         let Event::Granted { handle: target, .. } = granted else { unreachable!() };
@@ -64,7 +63,7 @@ fn credit_is_no_licence_to_post_while_the_send_queue_is_full() {
             rig[A].send_copy(a, tag, &pattern(tag, 4000)).unwrap();
         }
         for _ in 0..40 {
-            let source = rig[A].copy_of(a, b"8 bytes.");
+            let source = rig.copy_of(A, a, b"8 bytes.");
             rig[A].write_granted(a, source, target, 0).unwrap();
         }
         // A owes credit for these, and has no slot to send it in.
@@ -142,7 +141,7 @@ fn a_burst_grows_the_window_and_an_idle_channel_then_pins_32_kib_again() {
     everywhere(|rig| {
         let ends = rig.open(ChannelConfig::new());
         let pinned =
-            |rig: &Rig<Mock>| [A, B].map(|side| rig.host(side).held(Resource::LockedMemory));
+            |rig: &Pair<Mock>| [A, B].map(|side| rig.host(side).held(Resource::LockedMemory));
         assert_eq!(pinned(rig), [32 << 10; 2]);
         for _ in 0..2 {
             [A, B].into_iter().for_each(|side| burst(rig, side, ends[side], 200));
@@ -156,7 +155,7 @@ fn a_burst_grows_the_window_and_an_idle_channel_then_pins_32_kib_again() {
 #[test]
 fn an_idle_channel_wakes_only_for_keepalives_and_without_them_never() {
     for keepalive in [Some(Duration::from_secs(30)), None] {
-        let mut rig = Rig::mock(0, Profile::Roce);
+        let mut rig = Pair::mock(0, Profile::Roce);
         let [a, _] = rig.open(ChannelConfig::new().keepalive(keepalive));
         burst(&mut rig, A, a, 100);
         rig.run_for(Duration::from_secs(3));
@@ -172,20 +171,20 @@ fn an_idle_channel_wakes_only_for_keepalives_and_without_them_never() {
         }
         // At most a question and an answer every 15 seconds.
         assert!(packets(&rig, A) - before <= if keepalive.is_some() { 40 } else { 0 });
-        assert!(rig[B].events.is_empty());
+        assert!(rig.inboxes[B].is_empty());
     }
 }
 
 #[test]
 fn a_flooding_peer_does_not_starve_another() {
-    let mut rig = Rig::mock(0, Profile::Roce);
+    let mut rig = Pair::mock(0, Profile::Roce);
     let ([flooder, _], [modest, heard_on]) =
         (rig.open(ChannelConfig::new()), rig.open(ChannelConfig::new()));
     let mut taken = 0;
     rig[B].receive_message(Filter::ANY, Vec::with_capacity(1000), 0).unwrap();
     rig.until(|rig| {
         while rig[A].send_copy(flooder, 0, &[0; 1000]).is_ok() {}
-        let Some(Event::Received { result, payload, .. }) = rig[B].events.pop_front() else {
+        let Some(Event::Received { result, payload, .. }) = rig.inboxes[B].pop_front() else {
             return false;
         };
         taken += 1;
@@ -216,7 +215,7 @@ fn a_sender_that_waits_for_ready_is_woken_even_if_the_peer_takes_less() {
 #[test]
 fn a_call_that_would_block_again_does_not_wake_the_loop() {
     use std::io::{Read, Write};
-    let mut rig = Rig::mock(0, Profile::Roce);
+    let mut rig = Pair::mock(0, Profile::Roce);
     let [a, _] = rig.open(ChannelConfig::smallest().keepalive(None));
     while rig[A].send_copy(a, 0, &[0; 100]).is_ok() || rig[A].stream(a).write(&[0; 9]).is_ok() {
         rig.run_for(MOMENT);
@@ -233,7 +232,7 @@ fn thirty_two_large_messages_share_four_reads_in_flight() {
         let plain = || config(ChannelConfig::new());
         let [a, b] = rig.open_with([plain().read_depths(16, 4), plain()]);
         for tag in 0..32 {
-            let sink = rig[B].buffer(b, 20_000);
+            let sink = rig.buffer(B, b, 20_000);
             rig[B].receive_message(Filter::ANY, sink, 0).unwrap();
             rig[A].send_message(a, tag, pattern(tag, 20_000), 0).unwrap();
         }
@@ -252,14 +251,14 @@ fn a_message_beyond_the_port_s_longest_is_split_and_has_one_event() {
         |rig| {
             let [a, b] = rig.open(ChannelConfig::new());
             for size in [LIMIT - 1, LIMIT, LIMIT + 1, LIMIT * 40] {
-                let sink = rig[B].buffer(b, size);
+                let sink = rig.buffer(B, b, size);
                 rig[B].receive_message(Filter::ANY, sink, 0).unwrap();
                 rig[A].send_message(a, 0, pattern(0, size), 0).unwrap();
                 assert!(rig.received(B).2.into_vec() == pattern(0, size));
                 assert_eq!(rig.sent(A).1, Fate::Delivered);
             }
             rig.run_for(MOMENT);
-            assert!(rig[A].events.is_empty() && rig[B].events.is_empty());
+            assert!(rig.inboxes[A].is_empty() && rig.inboxes[B].is_empty());
         },
     );
 }
@@ -273,7 +272,7 @@ fn ten_queues_full_of_each_kind_and_then_one_more_all_complete() {
             burst(rig, B, b, count);
             for write in [false, true] {
                 for _ in 0..count {
-                    let buffer = rig[B].copy_of(b, &[1; 8]);
+                    let buffer = rig.copy_of(B, b, &[1; 8]);
                     if write {
                         rig[B].write_granted(b, buffer, handle, 0)
                     } else {

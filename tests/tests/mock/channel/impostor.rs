@@ -4,7 +4,7 @@ use verbatim_core::channel::wire::{Frame, Header, Hello};
 use verbatim_mock::Mock;
 use verbatim_rdma::channel::ChannelConfig;
 use verbatim_rdma::{Config, Connection, Event};
-use verbatim_tests::channel::{A, B, Rig, config};
+use verbatim_tests::channel::{A, B, Pair, config};
 
 pub fn hello() -> Hello {
     Hello {
@@ -30,17 +30,21 @@ pub fn packet(header: Header, frames: &[Frame]) -> Vec<u8> {
 }
 
 /// Posts the receives that [`hello`] promises.
-pub fn set_up(rig: &mut Rig<Mock>, side: usize, raw: Connection) {
+pub fn set_up(rig: &mut Pair<Mock>, side: usize, raw: Connection) {
     rig.take(side, |event| matches!(event, Event::Setup { .. }));
     for _ in 0..hello().credits {
-        let buffer = rig[side].buffer(raw, 4096);
+        let buffer = rig.buffer(side, raw, 4096);
         rig[side].receive(raw, buffer, 0).unwrap();
     }
     rig[side].proceed(raw).unwrap();
 }
 
 /// Dials from A with `private_data`, and has B accept with a channel.
-pub fn dial(rig: &mut Rig<Mock>, private_data: Vec<u8>, channel: ChannelConfig) -> [Connection; 2] {
+pub fn dial(
+    rig: &mut Pair<Mock>,
+    private_data: Vec<u8>,
+    channel: ChannelConfig,
+) -> [Connection; 2] {
     let address = rig.address;
     let raw = rig[A].connect(address, Config::new().private_data(private_data)).unwrap();
     set_up(rig, A, raw);
@@ -48,12 +52,12 @@ pub fn dial(rig: &mut Rig<Mock>, private_data: Vec<u8>, channel: ChannelConfig) 
 }
 
 /// The same with a good hello, and waits until both are ready.
-pub fn connect(rig: &mut Rig<Mock>, channel: ChannelConfig) -> [Connection; 2] {
+pub fn connect(rig: &mut Pair<Mock>, channel: ChannelConfig) -> [Connection; 2] {
     let [raw, b] = dial(rig, hello().encode(), channel);
     [rig.ready(A, raw), rig.ready(B, b)]
 }
 
-pub fn say(rig: &mut Rig<Mock>, raw: Connection, bytes: &[u8]) {
-    let buffer = rig[A].copy_of(raw, bytes);
+pub fn say(rig: &mut Pair<Mock>, raw: Connection, bytes: &[u8]) {
+    let buffer = rig.copy_of(A, raw, bytes);
     rig[A].send(raw, buffer, 0).unwrap();
 }

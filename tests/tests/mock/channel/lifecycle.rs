@@ -13,7 +13,7 @@ use verbatim_rdma::{
     State, Status,
 };
 use verbatim_tests::channel::grants::lend;
-use verbatim_tests::channel::{A, B, Rig, config, pattern};
+use verbatim_tests::channel::{A, B, Pair, config, pattern};
 
 use super::{MOMENT, everywhere, everywhere_on};
 
@@ -21,13 +21,13 @@ pub fn plain() -> Config {
     config(ChannelConfig::new())
 }
 
-fn dial(rig: &mut Rig<Mock>, config: Config) -> Connection {
+fn dial(rig: &mut Pair<Mock>, config: Config) -> Connection {
     let address = rig.address;
     rig[A].connect(address, config).unwrap()
 }
 
 /// Checks that a message crosses each way, and that no other waits.
-pub fn converse(rig: &mut Rig<Mock>, ends: [Connection; 2]) {
+pub fn converse(rig: &mut Pair<Mock>, ends: [Connection; 2]) {
     for (from, to) in [(A, B), (B, A)] {
         rig[from].send_copy(ends[from], 1, b"hello").unwrap();
         assert_eq!(rig.receive(to, Filter::ANY.on(ends[to])).unwrap(), b"hello");
@@ -64,8 +64,8 @@ fn a_message_that_overtakes_the_handshake_is_handed_over_after_ready() {
         rig[B].receive_message(Filter::ANY, Vec::with_capacity(5), 0).unwrap();
         rig.ready(A, a);
         rig[A].send_copy(a, 0, b"first").unwrap();
-        rig.until(|rig| rig[B].events.len() == 2);
-        assert!(matches!(rig[B].events[0], Event::Ready { .. }));
+        rig.until(|rig| rig.inboxes[B].len() == 2);
+        assert!(matches!(rig.inboxes[B][0], Event::Ready { .. }));
         assert_eq!(rig.received(B).2.into_vec(), b"first");
     });
 }
@@ -173,11 +173,11 @@ fn the_events_and_completions_of_a_removed_channel_do_not_reach_its_successor() 
             let [old, b] = rig.open(ChannelConfig::new());
             let attempt = rig.host(A).attempts()[0];
             rig.run_for(MOMENT);
-            rig[A].polled = false;
+            rig.polled[A] = false;
             rig[B].send_copy(b, 0, b"for the old one").unwrap();
             rig.run_for(MOMENT);
             rig[A].remove(old).unwrap();
-            rig[A].polled = true;
+            rig.polled[A] = true;
             rig.ended(A, old);
 
             let ends = rig.open(ChannelConfig::new());
@@ -191,7 +191,7 @@ fn the_events_and_completions_of_a_removed_channel_do_not_reach_its_successor() 
 
 #[test]
 fn failures_in_any_order_and_repeated_give_one_end_with_the_first_cause() {
-    let mut rig = Rig::mock(0, Profile::Roce);
+    let mut rig = Pair::mock(0, Profile::Roce);
     for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
         let [a, _] = rig.open(ChannelConfig::new());
         let attempt = rig.host(A).attempts()[0];
@@ -204,8 +204,7 @@ fn failures_in_any_order_and_repeated_give_one_end_with_the_first_cause() {
         assert_eq!(rig.ended(A, a).name(), failures[order[0]].1);
         rig.run_for(MOMENT);
         assert!(
-            !rig[A]
-                .events
+            !rig.inboxes[A]
                 .iter()
                 .any(|it| matches!(it, Event::Ended { .. } | Event::Released { .. }))
         );
@@ -217,13 +216,13 @@ fn messages_that_a_disconnect_overtakes_are_all_received_even_if_disconnecting_f
     everywhere(|rig| {
         let [a, b] = rig.open(ChannelConfig::new().window(8, 8));
         rig.run_for(MOMENT);
-        rig[B].polled = false;
+        rig.polled[B] = false;
         (0..3).for_each(|tag| _ = rig[A].send_copy(a, tag, &pattern(tag, 4000)).unwrap());
         rig.run_for(MOMENT);
         rig[A].close(a).unwrap();
         rig.run_for(MOMENT);
         rig.host(B).fail(Call::Disconnect, 0, Errno::EINVAL);
-        rig[B].polled = true;
+        rig.polled[B] = true;
         assert_eq!(rig.ended(B, b), Cause::Disconnected);
         (0..3)
             .for_each(|tag| assert_eq!(rig.receive(B, Filter::ANY.on(b)), Ok(pattern(tag, 4000))));
@@ -231,7 +230,7 @@ fn messages_that_a_disconnect_overtakes_are_all_received_even_if_disconnecting_f
 }
 
 /// Each way for the send queue to fail with messages in it.
-fn break_sends(rig: &Rig<Mock>, way: usize) {
+fn break_sends(rig: &Pair<Mock>, way: usize) {
     let (network, host) = (rig.network(), rig.host(A).id());
     match way {
         0 => {
@@ -316,7 +315,7 @@ fn a_port_that_goes_down_behind_a_hundred_harmless_events_reconnects_at_a_new_gi
 
 #[test]
 fn a_channel_that_fails_on_first_use_backs_off_further_each_time() {
-    let mut rig = Rig::mock(0, Profile::Roce);
+    let mut rig = Pair::mock(0, Profile::Roce);
     let a = dial(&mut rig, plain().retry(RetryPolicy::new().reconnect(true)));
     let starts = [(); 8].map(|()| {
         let b = rig.accept(plain());
@@ -333,7 +332,7 @@ fn a_channel_that_fails_on_first_use_backs_off_further_each_time() {
 #[test]
 fn a_channel_connects_out_of_band_and_carries_its_greeting() {
     for profile in [Profile::Roce, Profile::InfiniBand] {
-        let mut rig = Rig::mock(0, profile);
+        let mut rig = Pair::mock(0, profile);
         let address = rig.host(B).address(7472);
         rig[B].listen(address, ListenConfig::new().setup(Setup::Carrier)).unwrap();
         rig.take(B, |event| matches!(event, Event::Listening { .. }));
@@ -351,7 +350,7 @@ fn a_channel_connects_out_of_band_and_carries_its_greeting() {
 #[test]
 fn a_start_ahead_of_the_news_of_an_end_still_gives_a_stream_of_its_own() {
     // Only here is the end held back, until the receives have been flushed.
-    let mut rig = Rig::mock(0, Profile::Roce);
+    let mut rig = Pair::mock(0, Profile::Roce);
     let [a, b] = rig.open(ChannelConfig::new());
     rig[B].stream(b).write_all(b"old").unwrap();
     rig[B].stream(b).shutdown().unwrap();
@@ -375,17 +374,17 @@ fn a_start_ahead_of_the_news_of_an_end_still_gives_a_stream_of_its_own() {
 
 #[test]
 fn a_handle_that_is_used_ahead_of_the_news_of_an_end_is_refused_as_ended() {
-    let mut rig = Rig::mock(0, Profile::Roce);
+    let mut rig = Pair::mock(0, Profile::Roce);
     let [a, b] = rig.open(ChannelConfig::new());
     let (_, handle) = lend(&mut rig, a, b"lent", Access::RemoteReadWrite);
-    let [sink, source] = [rig[B].buffer(b, 4), rig[B].copy_of(b, b"late")];
+    let [sink, source] = [rig.buffer(B, b, 4), rig.copy_of(B, b, b"late")];
     rig.network().hold(|choice| choice.kind() == Kind::FlushReceive);
     rig[A].close(a).unwrap();
     rig.run_for(MOMENT);
     // The channel learns of the end when its connection refuses this.
     rig[B].send_copy(b, 0, b"unheard").unwrap();
     rig.run_for(MOMENT);
-    assert!(!rig[B].events.iter().any(|event| matches!(event, Event::Ended { .. })));
+    assert!(!rig.inboxes[B].iter().any(|event| matches!(event, Event::Ended { .. })));
 
     let ended = Error::from(Refusal::Ended);
     assert_eq!(*rig[B].read_granted(b, sink, handle, 0).unwrap_err().error(), ended);

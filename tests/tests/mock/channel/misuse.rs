@@ -5,13 +5,13 @@ use std::time::Duration;
 use verbatim_mock::Profile;
 use verbatim_rdma::channel::{ChannelConfig, Filter};
 use verbatim_rdma::{Access, Config, ConfigError, Error, Protection, Refusal};
-use verbatim_tests::channel::{A, B, Rig, config, pattern};
+use verbatim_tests::channel::{A, B, Pair, config, pattern};
 
 use super::assert_nothing_is_left;
 
 #[test]
 fn a_config_that_cannot_work_is_refused_before_anything_is_allocated() {
-    let mut rig = Rig::mock(0, Profile::Roce);
+    let mut rig = Pair::mock(0, Profile::Roce);
     let good = ChannelConfig::new();
     let bad = [
         good.packet_size(127),
@@ -37,10 +37,10 @@ fn a_config_that_cannot_work_is_refused_before_anything_is_allocated() {
 
 #[test]
 fn each_misplaced_call_is_refused_and_the_channel_goes_on() {
-    let mut rig = Rig::mock(0, Profile::Roce);
+    let mut rig = Pair::mock(0, Profile::Roce);
     let [a, b] = rig.open(ChannelConfig::new().message_limit(20_000));
     let raw = rig[A].open(Config::new()).unwrap();
-    let [one, two, three] = [(); 3].map(|()| rig[A].copy_of(a, b"x"));
+    let [one, two, three] = [(); 3].map(|()| rig.copy_of(A, a, b"x"));
     let end = &mut rig[A];
     let refusals: [(Error, Error); 11] = [
         (end.send_copy(raw, 0, b"x").unwrap_err(), Refusal::NotChannel.into()),
@@ -79,11 +79,11 @@ fn each_misplaced_call_is_refused_and_the_channel_goes_on() {
 
 #[test]
 fn a_buffer_of_another_protection_domain_still_sends_and_receives() {
-    let mut rig = Rig::mock(0, Profile::Iwarp);
+    let mut rig = Pair::mock(0, Profile::Iwarp);
     let [a, b] = rig.open(ChannelConfig::new());
     let [private, _] = rig
         .open_with([(); 2].map(|()| config(ChannelConfig::new()).protection(Protection::Private)));
-    let (source, sink) = (rig[A].copy_of(a, &pattern(0, 50_000)), rig[B].buffer(b, 50_000));
+    let (source, sink) = (rig.copy_of(A, a, &pattern(0, 50_000)), rig.buffer(B, b, 50_000));
     rig[A].send_message(private, 0, source.freeze(), 0).unwrap();
     rig[B].receive_message(Filter::ANY, sink, 0).unwrap();
     assert!(rig.received(B).2.into_vec() == pattern(0, 50_000));
@@ -92,7 +92,7 @@ fn a_buffer_of_another_protection_domain_still_sends_and_receives() {
 
 #[test]
 fn dropping_an_endpoint_frees_the_buffers_of_receives_that_still_wait() {
-    let mut rig = Rig::mock(0, Profile::Roce);
+    let mut rig = Pair::mock(0, Profile::Roce);
     let [_, b] = rig.open(ChannelConfig::new());
     let pool = rig[B].domain(b).unwrap().pool(64, 1).unwrap();
     rig[B].receive_message(Filter::ANY, pool.allocate().unwrap(), 0).unwrap();

@@ -15,31 +15,31 @@ mod violations;
 use std::time::Duration;
 
 use verbatim_mock::{DeviceSpec, Mock, Profile, Resource};
-use verbatim_tests::channel::{A, B, Rig};
+use verbatim_tests::channel::{A, B, Pair};
 
 /// Long enough for all that is in flight to arrive, and shorter than any timer.
 const MOMENT: Duration = Duration::from_millis(10);
 
 /// Runs `test` on every profile, and then checks that nothing is held.
-fn everywhere(test: impl Fn(&mut Rig<Mock>)) {
+fn everywhere(test: impl Fn(&mut Pair<Mock>)) {
     everywhere_on(|device| device, test);
 }
 
 /// The same, on devices that are changed first.
-fn everywhere_on(change: impl Fn(DeviceSpec) -> DeviceSpec, test: impl Fn(&mut Rig<Mock>)) {
+fn everywhere_on(change: impl Fn(DeviceSpec) -> DeviceSpec, test: impl Fn(&mut Pair<Mock>)) {
     for (seed, &profile) in (0..).zip(Profile::ALL) {
         println!("on {profile}");
-        let mut rig = Rig::mock(seed, change(profile.into()));
+        let mut rig = Pair::mock(seed, change(profile.into()));
         test(&mut rig);
         assert_nothing_is_left(rig);
     }
 }
 
-fn assert_nothing_is_left(mut rig: Rig<Mock>) {
+fn assert_nothing_is_left(mut rig: Pair<Mock>) {
     let hosts = [A, B].map(|side| rig.host(side));
     rig.network().release();
     for side in [A, B] {
-        rig[side].polled = true;
+        rig.polled[side] = true;
         rig[side].close_all();
     }
     rig.until(|rig| rig[A].is_idle() && rig[B].is_idle());

@@ -9,7 +9,7 @@ use proptest::test_runner::RngSeed;
 use verbatim_mock::{Mock, Profile};
 use verbatim_rdma::Connection;
 use verbatim_rdma::channel::ChannelConfig;
-use verbatim_tests::channel::{A, B, Rig, pattern};
+use verbatim_tests::channel::{A, B, Pair, pattern};
 
 #[derive(Debug, Clone)]
 enum Step {
@@ -32,7 +32,7 @@ fn step() -> impl Strategy<Value = Step> {
 
 /// Each index is the side that writes.
 struct Model {
-    rig: Rig<Mock>,
+    rig: Pair<Mock>,
     ends: [Connection; 2],
     queues: [VecDeque<u8>; 2],
     shut: [bool; 2],
@@ -86,7 +86,7 @@ proptest! {
         (channel, budget) in (prop_oneof![Just(ChannelConfig::smallest()), Just(ChannelConfig::new())], prop_oneof![1..100_u32, 1..20_000_u32]),
         steps in prop::collection::vec(step(), 0..80),
     ) {
-        let mut rig = Rig::mock(seed, Profile::ALL[(seed % 3) as usize]);
+        let mut rig = Pair::mock(seed, Profile::ALL[(seed % 3) as usize]);
         let ends = rig.open(channel.stream_budget(budget));
         let mut model = Model { rig, ends, queues: Default::default(), shut: [false; 2], budget: budget as usize };
         for (seed, step) in (0..).step_by(4).zip(steps) {

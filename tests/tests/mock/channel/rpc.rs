@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use verbatim_mock::{Mock, Profile};
 use verbatim_rdma::channel::{ChannelConfig, Filter};
-use verbatim_tests::channel::{A, B, Rig};
+use verbatim_tests::channel::{A, B, Pair};
 
 use self::client::{Client, Outcome, Progress};
 use self::server::Server;
@@ -28,7 +28,7 @@ enum Stop {
 
 /// Stops a call after `point` steps. Gives the number of replies and the outcome, and whether the
 /// call was over by then.
-fn run(rig: &mut Rig<Mock>, size: u16, stop: Stop, point: u32) -> (u8, Outcome, bool) {
+fn run(rig: &mut Pair<Mock>, size: u16, stop: Stop, point: u32) -> (u8, Outcome, bool) {
     let [a, b] = rig.open(ChannelConfig::smallest().eager_limit(200).keepalive(None));
     let (mut client, mut server) = (Client::new(a), Server::new(&mut rig[B]).unwrap());
     let mut request = protocol::request(REPLIES, size);
@@ -48,7 +48,7 @@ fn run(rig: &mut Rig<Mock>, size: u16, stop: Stop, point: u32) -> (u8, Outcome, 
                 Stop::Break => rig[B].close(b).unwrap(),
             }
         }
-        if let Some(event) = rig[A].events.pop_front() {
+        if let Some(event) = rig.inboxes[A].pop_front() {
             let report = |progress: Progress<'_, &str>| {
                 assert_eq!(outcome, None, "{progress:?} came after the final event");
                 match progress {
@@ -69,10 +69,10 @@ fn run(rig: &mut Rig<Mock>, size: u16, stop: Stop, point: u32) -> (u8, Outcome, 
                 }
             };
             client.handle(&mut rig[A], event, report).unwrap();
-        } else if let Some(event) = rig[B].events.pop_front() {
+        } else if let Some(event) = rig.inboxes[B].pop_front() {
             server.handle(&mut rig[B], event).unwrap();
         } else if rig[A].now() < limit {
-            rig.step(limit);
+            rig.step(limit).unwrap();
         } else {
             break;
         }
@@ -93,7 +93,7 @@ fn a_call_stopped_at_any_point_gives_replies_in_order_and_then_one_final_event_w
             let mut counts = BTreeSet::new();
             for point in 0.. {
                 let (replies, outcome, was_over) =
-                    run(&mut Rig::mock(0, profile), size, stop, point);
+                    run(&mut Pair::mock(0, profile), size, stop, point);
                 match outcome {
                     Outcome::Complete => assert_eq!(replies, REPLIES),
                     Outcome::Cancelled => assert_ne!(stop, Stop::Break),

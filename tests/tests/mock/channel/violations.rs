@@ -6,7 +6,7 @@ use verbatim_core::channel::wire::{Frame, Header, Hello};
 use verbatim_mock::Profile;
 use verbatim_rdma::channel::{ChannelConfig, Filter, ReceiveError, Violation};
 use verbatim_rdma::{Access, Cause, Config, Event, Opcode, RemoteMemory, Status};
-use verbatim_tests::channel::{A, B, Rig, config};
+use verbatim_tests::channel::{A, B, Pair, config};
 
 use super::impostor::{self, hello, packet, say};
 use super::{assert_nothing_is_left, everywhere};
@@ -67,7 +67,7 @@ fn offences() -> Vec<(Vec<u8>, Violation)> {
 
 #[test]
 fn each_offence_ends_its_own_channel_with_its_name_and_the_others_go_on() {
-    let mut rig = Rig::mock(0, Profile::Roce);
+    let mut rig = Pair::mock(0, Profile::Roce);
     let [a, b] = rig.open(ChannelConfig::new());
     let tight = ChannelConfig::smallest().packet_size(4096).message_limit(100_000);
     for (bytes, violation) in offences() {
@@ -78,14 +78,14 @@ fn each_offence_ends_its_own_channel_with_its_name_and_the_others_go_on() {
         rig[A].send_copy(a, 0, b"unharmed").unwrap();
         assert_eq!(rig.receive(B, Filter::ANY.on(b)).unwrap(), b"unharmed");
         assert_eq!(rig[B].peek(Filter::ANY), Ok(None), "a removed channel leaves no message");
-        rig[A].events.clear();
+        rig.inboxes[A].clear();
     }
     assert_nothing_is_left(rig);
 }
 
 #[test]
 fn a_peer_that_reuses_ids_without_taking_the_answers_cannot_grow_our_queues() {
-    let mut rig = Rig::mock(0, Profile::Roce);
+    let mut rig = Pair::mock(0, Profile::Roce);
     // Its packets hold a hundred grants and recalls, and ours only seven releases.
     let small = Hello { packet: 128, credits: 3, ..hello() }.encode();
     let [raw, victim] = impostor::dial(&mut rig, small, ChannelConfig::new().window(100, 100));
@@ -107,7 +107,7 @@ fn a_peer_that_reuses_ids_without_taking_the_answers_cannot_grow_our_queues() {
 fn an_offer_with_a_bad_key_ends_its_channel_and_returns_the_buffer() {
     everywhere(|rig| {
         let [raw, victim] = impostor::connect(rig, ChannelConfig::new());
-        let sink = rig[B].buffer(victim, 100);
+        let sink = rig.buffer(B, victim, 100);
         rig[B].receive_message(Filter::ANY, sink, 0).unwrap();
         let frames = [Frame::Range { memory: RANGE }, Frame::Offer { id: 0, tag: 1, length: 100 }];
         say(rig, raw, &packet(Header::default(), &frames));
@@ -125,7 +125,7 @@ fn a_message_whose_first_third_has_arrived_gives_way_to_a_disconnect_or_a_cancel
     everywhere(|rig| {
         for cancel in [false, true] {
             let [raw, b] = impostor::connect(rig, ChannelConfig::new());
-            let sink = rig[B].buffer(b, 300);
+            let sink = rig.buffer(B, b, 300);
             let receive = rig[B].receive_message(Filter::tag(1).on(b), sink, 0).unwrap();
             let part = |frame| packet(Header::default(), &[frame]);
             say(rig, raw, &part(Frame::Message { tag: 1, length: 300, size: 100 }));
@@ -188,6 +188,6 @@ fn a_channel_that_reaches_a_raw_server_is_never_ready() {
         let raw = rig.accept(Config::new());
         impostor::set_up(rig, B, raw);
         assert_eq!(rig.ended(A, a), Cause::Violation(Violation::Magic));
-        assert!(!rig[A].events.iter().any(|event| matches!(event, Event::Ready { .. })));
+        assert!(!rig.inboxes[A].iter().any(|event| matches!(event, Event::Ready { .. })));
     });
 }

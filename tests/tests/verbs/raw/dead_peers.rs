@@ -61,14 +61,13 @@ fn with_every_worker_blocked_new_connects_end_by_their_deadline() -> Checked {
             rig.dial(CLIENT, Target::Answer(Box::new(absent)), Config::new())?;
         }
     }
-    let queued = rig.dial(CLIENT, server_address, Config::new().timeout(DEADLINE))?;
-    if !is_iwarp() {
-        let acceptor = rig.accept(super::SERVER, Config::new())?;
-        rig.set_up(acceptor, 0)?;
+    let queued = rig.connect(CLIENT, server_address, Config::new().timeout(DEADLINE))?;
+    if is_iwarp() {
+        rig.set_up(queued, 0)?;
     }
     rig.run_for(100 * MS)?;
     rig.exchange(client, server)?;
-    let step = if is_iwarp() { Step::Connect } else { Step::ReadyToReceive };
+    let step = if is_iwarp() { Step::Connect } else { Step::ResolveRoute };
     assert_eq!(rig.ended(queued)?, Cause::TimedOut { step });
     // Its call never started, so it need not wait for a worker to be released.
     await_event!(rig, CLIENT, Event::Released { connection, .. } if connection == queued.connection => ())

@@ -6,7 +6,7 @@ use verbatim_rdma::conformance::rig::{Checked, Rig, pattern};
 use verbatim_rdma::failure::{Call, Errno};
 use verbatim_rdma::{
     Cause, Config, ConfigError, Endpoint, Error, Event, ListenConfig, Opcode, RetryPolicy, Setup,
-    await_event,
+    Step, await_event,
 };
 use verbatim_verbs::Verbs;
 
@@ -164,7 +164,10 @@ fn exhausted_limits_fail_only_what_is_new_and_name_the_remedy() -> Checked {
 
         // The listener cannot accept this line at first, and must come back to it unasked.
         let patient = rig.connect(CLIENT, target, Config::new())?;
-        while rig[patient].poll_event().is_some() {}
+        while rig[patient].step(patient.connection)? != Some(Step::AwaitPorts) {
+            let event = rig[patient].wait(Some(MS));
+            rig.inboxes[CLIENT].extend(event);
+        }
         limited(libc::RLIMIT_NOFILE, 3, || rig.run_for(50 * MS))?;
         rig.setup(patient)?;
     }

@@ -1,0 +1,277 @@
+//! What every machine of a channel sends through: one attempt's packets, credits and phase.
+
+mod encode;
+mod farewell;
+
+pub(super) use self::encode::Origin;
+use self::farewell::Farewell;
+use super::hub::Hub;
+use crate::channel::ChannelConfig;
+use crate::channel::credit::{Budget, Window};
+use crate::channel::matcher::Pattern;
+use crate::channel::parts::{Blocks, Direction, Outgoing, Transfers};
+use crate::channel::wire::{Flags, Frame, Header, Hello, MESSAGE_COST, OPEN_LIMIT, Violation};
+use crate::id::ConnectionId;
+use crate::{Info, Refusal, Role};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Phase {
+    /// There is no queue pair, or nothing of it is left to account for.
+    Down,
+    /// The base block is being registered.
+    Registering,
+    /// Receives are posted, but too much is unread from earlier attempts to invite more.
+    Held,
+    Connecting,
+    Open,
+    /// The connection has ended, and its event is on its way.
+    Cut,
+    /// What had arrived by the end is still coming in.
+    Draining {
+        retrying: bool,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Link {
+    pub id: ConnectionId,
+    pub config: ChannelConfig,
+    pub window: Window,
+    /// That of the messages. The stream has its own.
+    pub budget: Budget,
+    pub blocks: Blocks,
+    pub outgoing: Outgoing,
+    pub transfers: Transfers,
+    pub farewell: Farewell,
+    phase: Phase,
+    /// Whether new work is taken: it is open, and nobody has begun to close it.
+    accepting: bool,
+    was_ready: bool,
+    /// Whether no attempt is under way or to come.
+    over: bool,
+    /// Whether both sides have the feature of that name.
+    notices: bool,
+    /// Whether the peer is waiting for a packet, and whether the next is to ask for one.
+    answering: bool,
+    asking: bool,
+    /// While bodies lie in free slots: how many free slots of each block lie under those.
+    staged: Option<[usize; 2]>,
+    /// How many offers this side has open, and their weight.
+    offers: (u16, u64),
+    /// Whether it is on the list for the next flush.
+    dirty: bool,
+}
+
+/// What a message of `length` bytes counts for in a backlog.
+pub(super) fn weight(length: u32) -> u64 {
+    u64::from(length) + u64::from(MESSAGE_COST)
+}
+
+impl Link {
+    pub fn new(id: ConnectionId, config: ChannelConfig) -> Self {
+        Self {
+            id,
+            config,
+            window: Window::new(config.least, config.most),
+            budget: Budget::new(config.message_budget),
+            blocks: Blocks::new(&config),
+            outgoing: Outgoing::default(),
+            transfers: Transfers::default(),
+            farewell: Farewell::default(),
+            phase: Phase::Down,
+            accepting: false,
+            was_ready: false,
+            over: false,
+            notices: false,
+            answering: false,
+            asking: false,
+            staged: None,
+            offers: (0, 0),
+            dirty: false,
+        }
+    }
+
+    /// Starts afresh for a new attempt.
+    pub fn renew(&mut self) {
+        *self = Self { dirty: self.dirty, ..Self::new(self.id, self.config) };
+    }
+
+    pub fn open(&mut self, hello: &Hello, info: &Info) {
+        self.transfers.limit =
+            info.attachment.map_or(0, |port| port.max_message).clamp(1, Transfers::PIECE);
+        self.notices = hello.features & self.config.features & Hello::NOTICES != 0;
+        // On iWARP the acceptor can send nothing until it has received.
+        self.answering = info.role == Role::Connector;
+        self.window.open(hello.credits);
+        self.budget.open(hello.message_budget);
+        let room = hello.packet.min(self.config.packet) as usize - Header::LENGTH;
+        self.outgoing = Outgoing::new(room, usize::from(self.config.most) * 2);
+        (self.phase, self.accepting, self.was_ready) = (Phase::Open, true, true);
+    }
+
+    pub const fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// Goes on to a phase in which no work is taken.
+    pub fn enter(&mut self, phase: Phase) {
+        (self.phase, self.accepting) = (phase, false);
+        if phase == Phase::Down {
+            (self.outgoing, self.staged) = (Outgoing::default(), None);
+        }
+    }
+
+    /// The connection has refused work or is being closed: stop using it.
+    pub fn cut(&mut self) {
+        let ended = matches!(self.phase, Phase::Down | Phase::Draining { .. });
+        (self.phase, self.accepting) = (if ended { self.phase } else { Phase::Cut }, false);
+    }
+
+    pub const fn stop_accepting(&mut self) {
+        self.accepting = false;
+    }
+
+    /// No attempt will follow. Says whether that is news.
+    pub const fn conclude(&mut self) -> bool {
+        !core::mem::replace(&mut self.over, true)
+    }
+
+    pub const fn is_open(&self) -> bool {
+        matches!(self.phase, Phase::Open)
+    }
+
+    pub const fn is_accepting(&self) -> bool {
+        self.accepting
+    }
+
+    pub const fn was_ready(&self) -> bool {
+        self.was_ready
+    }
+
+    pub const fn is_over(&self) -> bool {
+        self.over
+    }
+
+    pub const fn has_notices(&self) -> bool {
+        self.notices
+    }
+
+    /// Whether no message will arrive any more.
+    #[inline]
+    pub const fn is_exhausted(&self) -> bool {
+        self.over || self.farewell.is_heard()
+    }
+
+    /// Why nothing can be accepted, now or later, if that is so.
+    pub fn check_alive(&self) -> Result<(), Refusal> {
+        if self.farewell.is_the_peers() {
+            Err(Refusal::PeerClosed)
+        } else if self.farewell.is_asked()
+            || self.over
+            || self.phase == (Phase::Draining { retrying: false })
+        {
+            Err(Refusal::Ended)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether a message can be accepted, room and budget aside.
+    pub const fn can_take_message(&self) -> bool {
+        self.accepting && self.offers.0 < OPEN_LIMIT
+    }
+
+    /// The weight of this side's open offers.
+    pub const fn on_offer(&self) -> u64 {
+        self.offers.1
+    }
+
+    pub fn add_offer(&mut self, length: u32) {
+        self.offers = (self.offers.0 + 1, self.offers.1 + weight(length));
+    }
+
+    pub fn remove_offer(&mut self, length: u32) {
+        self.offers = (self.offers.0 - 1, self.offers.1 - weight(length));
+    }
+
+    /// The peer's number as a sender, for the matcher.
+    pub const fn peer(&self) -> u32 {
+        self.id.slot() as u32
+    }
+
+    pub const fn all_its_messages(&self) -> Pattern {
+        Pattern { sender: Some(self.peer()), ..Pattern::ALL }
+    }
+
+    /// Makes the next flush look at the channel.
+    #[inline]
+    pub fn touch(&mut self, hub: &mut Hub) {
+        if !self.dirty {
+            self.dirty = true;
+            hub.dirty.push_back(self.id);
+        }
+    }
+
+    pub const fn flushed(&mut self) {
+        self.dirty = false;
+    }
+
+    /// Queues a control frame, which goes ahead of all data.
+    pub fn tell(&mut self, frame: Frame) {
+        self.outgoing.control.push_back(frame);
+    }
+
+    /// Has the next packet ask the peer's program for an answer.
+    pub const fn ask(&mut self) {
+        self.asking = true;
+    }
+
+    /// Takes what a packet's header says of credits and of the message budget.
+    pub fn arrive(&mut self, header: &Header) -> Result<(), Violation> {
+        self.window.arrive(header.credits)?;
+        self.budget
+            .arrive(header.message_budget, header.flags.contains(Flags::MESSAGES_BLOCKED))?;
+        self.answering |= header.flags.contains(Flags::ANSWER);
+        if header.flags.contains(Flags::STARVED) {
+            self.window.grow();
+        }
+        Ok(())
+    }
+
+    pub fn owes_packet(&self) -> bool {
+        self.outgoing.is_ready()
+            || self.answering
+            || self.asking
+            || self.window.owes_packet()
+            || self.budget.owes_packet()
+    }
+
+    /// Spends a credit, and gives a header that returns all that the link owes.
+    pub fn depart(&mut self, urgent: bool, more: bool) -> Header {
+        let credits = self.window.depart().unwrap_or(0);
+        let ((message_budget, blocked), mut flags) = (self.budget.depart(), Flags::empty());
+        flags.set(Flags::ANSWER, urgent || self.asking);
+        flags.set(Flags::STARVED, !self.window.can_send() && (more || self.outgoing.is_ready()));
+        flags.set(Flags::MESSAGES_BLOCKED, blocked);
+        (self.answering, self.asking) = (false, false);
+        Header { flags, credits, message_budget, ..Header::default() }
+    }
+
+    /// Whether it holds more than it does when idle.
+    pub fn is_grown(&self) -> bool {
+        self.window.is_grown() || self.blocks.needs_review()
+    }
+
+    /// Shrinks what a burst has grown, and gives the blocks that are no longer needed.
+    pub fn review(&mut self) -> [Option<crate::ExposureId>; 2] {
+        // Receives complete in order, so this many packets free every buffer of the burst block.
+        if self.window.review()
+            && self.blocks.is_bursting(Direction::Inbound)
+            && self.outgoing.control.is_empty()
+        {
+            self.tell(Frame::Reclaim { count: self.window.posted() });
+        }
+        let outbound = self.staged.is_none().then(|| self.blocks.review(Direction::Outbound));
+        [self.blocks.review(Direction::Inbound), outbound.flatten()]
+    }
+}

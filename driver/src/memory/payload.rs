@@ -1,0 +1,211 @@
+//! The memory of one message.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use crate::{Buffer, Buffers, Error, SharedBuffer};
+
+/// What a send or receive on a channel takes, and what its final event gives back.
+///
+/// A send takes the contents. A receive replaces them, with up to the capacity: make a `Vec` for
+/// one with [`Vec::with_capacity`]. The vectored forms are those of [`Buffers`]. Its `Debug` shows no
+/// contents, so that logging an event gives nothing away.
+#[derive(derive_more::Debug, derive_more::From)]
+#[non_exhaustive]
+pub enum Payload {
+    /// Plain memory. A large message is copied into it through the channel's packets.
+    #[debug("Heap({} of {} bytes)", _0.len(), _0.capacity())]
+    #[from]
+    Heap(Vec<u8>),
+    /// Registered memory. A large message is read straight into it, if it is of the channel's domain.
+    // No other `Vec` converts, so that `Vec::with_capacity(n)` needs no annotation.
+    #[from(Buffers, Buffer, SharedBuffer)]
+    #[debug("{_0:?}")]
+    Registered(Buffers),
+}
+
+/// No memory: an empty message, or what is left of a payload that was leaked.
+impl Default for Payload {
+    fn default() -> Self {
+        Self::Registered(Buffers::None)
+    }
+}
+
+impl Payload {
+    /// The length of the contents.
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Heap(bytes) => bytes.len(),
+            Self::Registered(buffers) => buffers.len(),
+        }
+    }
+
+    /// Whether there are no contents.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The contents, unless they are in several pieces or opaque.
+    #[inline]
+    pub fn as_slice(&self) -> Option<&[u8]> {
+        match self {
+            Self::Heap(bytes) => Some(bytes),
+            Self::Registered(Buffers::None) => Some(&[]),
+            Self::Registered(Buffers::One(buffer)) => Some(buffer),
+            Self::Registered(Buffers::Shared(buffer)) => Some(buffer),
+            Self::Registered(_) => None,
+        }
+    }
+
+    /// The contents, unless they are in several pieces, opaque or shared.
+    #[inline]
+    pub fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
+        match self {
+            Self::Heap(bytes) => Some(bytes),
+            Self::Registered(Buffers::None) => Some(&mut []),
+            Self::Registered(Buffers::One(buffer)) => Some(buffer),
+            Self::Registered(_) => None,
+        }
+    }
+
+    /// The `Vec` that it is, or else a copy of all contents that are not opaque.
+    pub fn into_vec(self) -> Vec<u8> {
+        if let Self::Heap(bytes) = self {
+            return bytes;
+        }
+        let mut bytes = Vec::with_capacity(self.len());
+        self.read(0..self.len(), |part| bytes.extend(part));
+        bytes
+    }
+
+    /// The buffer, if it is one registered [`Buffer`].
+    #[inline]
+    pub fn into_buffer(self) -> Option<Buffer> {
+        self.into_buffers().into_buffer()
+    }
+
+    /// Its registered memory, which for a `Vec` is none.
+    pub fn into_buffers(self) -> Buffers {
+        if let Self::Registered(buffers) = self { buffers } else { Buffers::None }
+    }
+
+    /// How long a message it can take.
+    #[inline]
+    pub(crate) fn room(&self) -> Result<u32, Error> {
+        let room = match self {
+            Self::Heap(bytes) => bytes.capacity(),
+            Self::Registered(Buffers::One(buffer)) => buffer.capacity(),
+            Self::Registered(buffers) => buffers.copyable(true).map(|()| buffers.capacity())?,
+        };
+        Ok(u32::try_from(room).unwrap_or(u32::MAX))
+    }
+
+    /// Visits each contiguous part of its contents, or as a `sink` of its capacity.
+    ///
+    /// A `Vec` is no sink for a device: its spare capacity is not initialised.
+    pub(crate) fn parts(&self, sink: bool, mut visit: impl FnMut(NonNull<[u8]>)) {
+        match self {
+            Self::Heap(_) if sink => {}
+            Self::Heap(bytes) => visit(NonNull::from(&bytes[..])),
+            Self::Registered(buffers) => buffers.spans(sink, visit),
+        }
+    }
+
+    /// Visits the parts of `range`, each with its offset in that.
+    pub(crate) fn within(
+        &self,
+        range: Range<usize>,
+        sink: bool,
+        mut visit: impl FnMut(usize, NonNull<[u8]>),
+    ) {
+        let mut start = 0_usize;
+        self.parts(sink, |part| {
+            let end = start.saturating_add(part.len());
+            let (from, to) = (range.start.max(start), range.end.min(end));
+            if from < to {
+                // SAFETY: `from` lies inside the part.
+                let first = unsafe { part.cast::<u8>().add(from - start) };
+                visit(from - range.start, NonNull::slice_from_raw_parts(first, to - from));
+            }
+            start = end;
+        });
+    }
+
+    /// Visits `range` of its contents, unless they are opaque.
+    pub(crate) fn read(&self, range: Range<usize>, mut visit: impl FnMut(&[u8])) {
+        if !matches!(self, Self::Registered(buffers) if buffers.copyable(false).is_err()) {
+            // SAFETY: contents are initialised, and a device at most reads them.
+            self.within(range, false, |_, part| visit(unsafe { part.as_ref() }));
+        }
+    }
+
+    /// The same for a part of a message that has been put in, whatever the length says so far.
+    pub(crate) fn read_arrived(&self, range: Range<usize>, mut visit: impl FnMut(&[u8])) {
+        let sink = !matches!(self, Self::Heap(_));
+        // SAFETY: `room` has checked that every part is initialised and this value's alone, and the
+        // machine copies only while no read into it is posted.
+        self.within(range, sink, |_, part| visit(unsafe { part.as_ref() }));
+    }
+
+    /// Copies in a part of a message. Parts come in order, and may start again from the first.
+    #[inline(always)]
+    pub(crate) fn copy_in(&mut self, offset: usize, bytes: &[u8]) {
+        match self {
+            Self::Heap(vec) if offset == 0 && bytes.len() <= vec.capacity() => {
+                // SAFETY: it has the room, and `bytes` cannot lie in memory that is lent to us.
+                unsafe {
+                    copy(bytes, vec.as_mut_ptr());
+                    vec.set_len(bytes.len());
+                }
+            }
+            Self::Heap(vec) => {
+                vec.truncate(offset);
+                vec.extend_from_slice(bytes);
+            }
+            Self::Registered(Buffers::One(buffer)) => {
+                buffer.truncate(offset);
+                // The machine has checked the message against the capacity.
+                let _ = buffer.extend_from_slice(bytes);
+            }
+            Self::Registered(_) => self.scatter(offset, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn scatter(&mut self, offset: usize, bytes: &[u8]) {
+        self.within(offset..offset + bytes.len(), true, |at, mut part| {
+            // SAFETY: `room` has checked that every part is initialised and this value's alone, and
+            // the machine copies only while no read into it is posted.
+            unsafe { part.as_mut() }.copy_from_slice(&bytes[at..at + part.len()]);
+        });
+    }
+
+    /// Sets its length to that of the message that it now holds.
+    #[inline]
+    pub(crate) fn filled(&mut self, length: usize) {
+        match self {
+            Self::Heap(bytes) => bytes.truncate(length),
+            Self::Registered(buffers) => _ = buffers.filled(length),
+        }
+    }
+}
+
+/// Copies a word or two in place, for which a call would cost twice as much.
+///
+/// # Safety
+///
+/// `to` must be valid for writes of as many bytes, none of which is in `from`.
+#[inline]
+pub(crate) unsafe fn copy(from: &[u8], to: *mut u8) {
+    // SAFETY: the caller's promise. The two words cover the bytes, and may overlap each other.
+    unsafe {
+        if let (Some(first), Some(last), ..=16) =
+            (from.first_chunk(), from.last_chunk(), from.len())
+        {
+            to.cast::<[u8; 8]>().write(*first);
+            to.add(from.len() - 8).cast::<[u8; 8]>().write(*last);
+        } else {
+            to.copy_from_nonoverlapping(from.as_ptr(), from.len());
+        }
+    }
+}
