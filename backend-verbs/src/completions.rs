@@ -96,7 +96,7 @@ impl CompletionQueues {
     pub fn destroy(&mut self, id: CompletionQueueId) -> Result<()> {
         let place = self.members.iter().position(|member| member.id == id);
         let place = place.ok_or(Failure::new(Call::DestroyCq, Errno::ENOENT))?;
-        let result = self.members.swap_remove(place).queue.destroy_shared();
+        let result = self.members.swap_remove(place).queue.release_shared();
         // An unused channel would keep a removed device open.
         self.channels.retain(|channel| Arc::strong_count(channel) > 1);
         result

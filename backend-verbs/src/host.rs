@@ -260,7 +260,7 @@ unsafe impl Host for SharedHost {
     unsafe fn release_domain(&self, domain: DomainId) -> Result<()> {
         self.process.check()?;
         let domain = lock(&self.domains).remove(&domain);
-        (domain.ok_or(Failure::new(Call::DeallocPd, Errno::ENOENT))?).destroy_shared()
+        (domain.ok_or(Failure::new(Call::DeallocPd, Errno::ENOENT))?).release_shared()
     }
 
     unsafe fn register(

@@ -9,7 +9,7 @@ use std::{fmt, io};
 use verbatim_core::action::{Access, Action, Done, Outcome, Protection, Registration};
 use verbatim_core::device::DeviceInfo;
 use verbatim_core::failure::{Call, Errno, Failure};
-use verbatim_core::id::{DeviceId, DomainId, RegionId, Ticket};
+use verbatim_core::id::{AttemptId, DeviceId, DomainId, RegionId, Ticket};
 use verbatim_core::time::Instant;
 use verbatim_core::work::{Batch, Completion};
 use verbatim_rdma::backend::{Backend, Host, PartialPost, Report};
@@ -202,6 +202,10 @@ unsafe impl Backend for Mock {
         // SAFETY: the caller's promise.
         let action = unsafe { ram::registration(domain, memory, access) };
         self.network().with(|fabric| fabric.submit(self.id, ticket, action));
+    }
+
+    fn abandon(&mut self, attempt: AttemptId) {
+        self.network().with(|fabric| fabric.world.abandon(self.id, attempt));
     }
 
     fn poll(&mut self) -> Option<Report> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use verbatim_core::action::{Action, CmId, Done, Outcome, Transition};
 use verbatim_core::carrier::CarrierAction;
 use verbatim_core::failure::{Call, Errno, Failure};
-use verbatim_core::id::{Owner, Ticket};
+use verbatim_core::id::{AttemptId, Owner, Ticket};
 
 use super::rule::{Stop, Verdict, require, rule};
 use super::{Choice, EndpointId, Holder, HostId, Key, Kind, Profile, Violation, World};
@@ -191,6 +191,19 @@ impl World {
         let jobs = self.jobs_of(key.endpoint, Owner::Attempt(key.attempt));
         for ticket in jobs.map(|(ticket, _)| ticket).collect::<Vec<_>>() {
             self.agenda.unpark(Choice::action(key.endpoint, ticket, Kind::Run));
+        }
+    }
+
+    /// Gives up a connect that waits for a silent host, as the verbs backend does.
+    pub(crate) fn abandon(&mut self, at: EndpointId, attempt: AttemptId) {
+        let connects = |job: &Job| matches!(job.action, Action::Connect { .. });
+        let found = self.jobs_of(at, Owner::Attempt(attempt)).find(|(_, job)| connects(job));
+        let Some((ticket, _)) = found else { return };
+        let run = Choice::action(at, ticket, Kind::Run);
+        if self.agenda.is_parked(run) {
+            self.jobs.entry((at, ticket)).and_modify(|job| job.doom = Some(Errno::ECANCELED));
+            self.agenda.cancel(Choice::action(at, ticket, Kind::Timeout));
+            self.agenda.unpark(run);
         }
     }
 

@@ -73,6 +73,7 @@ fn a_call_on_an_attempt_that_a_retry_has_left_behind_is_refused_as_ended() {
 #[test]
 fn the_plans_that_found_faults_pass() {
     let plans = [
+        ("topologies", "864,calm"),
         ("transfer", "14807,rough,kill@41/1207/1000,fail@31/1432/1000,fail@23/51318/1000"),
         ("transfer", "93650,stepwise,kill@153/4808/1000,fail@46/19895/1000"),
         ("transfer", "169661,rough,fail@42/25708/1000,kill@75/43720/1000,cq@64/38013/10"),

@@ -8,7 +8,7 @@ use verbatim_rdma::backend::action::{
 };
 use verbatim_rdma::backend::device::Transport;
 use verbatim_rdma::backend::failure::{Call, Errno, Failure};
-use verbatim_rdma::backend::id::{AttemptId, CompletionQueueId, DomainId, Owner, RegionId, Ticket};
+use verbatim_rdma::backend::id::{AttemptId, CompletionQueueId, DomainId, RegionId, Ticket};
 use verbatim_rdma::backend::{Host, Report};
 
 use super::Verbs;
@@ -43,6 +43,7 @@ impl Lane {
     /// iWARP tears down through its TCP connection, and first waits for a connect under way.
     fn for_teardown(entry: Option<&Entry>) -> Self {
         match entry {
+            Some(entry) if entry.deserted => Self::Here,
             Some(entry) if entry.unanswered => Self::Peer,
             Some(entry) if entry.is_iwarp() => Self::Local,
             _ => Self::Here,
@@ -98,7 +99,7 @@ impl Verbs {
         self.reports.push_back(Report::Outcome(ticket, outcome));
     }
 
-    pub(super) fn plan(&mut self, action: Action) -> Result<Step> {
+    pub(super) fn plan(&mut self, ticket: Ticket, action: Action) -> Result<Step> {
         let registry = self.registry.as_ref();
         match action {
             // A port's state can come from the firmware, and a driver can hold up the interfaces.
@@ -119,6 +120,7 @@ impl Verbs {
             }
             Action::ModifyQueuePair { attempt, transition } => self.modify(attempt, transition),
             Action::DestroyQueuePair { attempt } => self.destroy_queue_pair(attempt),
+            Action::Connect { attempt, parameters } => self.connect(ticket, attempt, parameters),
             Action::CreateId { id } => done(self.cm.create(id, registry)),
             Action::AdoptRequest { attempt, request } => {
                 done(self.cm.adopt(attempt, request, registry))
@@ -130,6 +132,10 @@ impl Verbs {
             },
             Action::DestroyId { id } => {
                 let entry = self.cm.remove(id).ok_or(missing(Call::DestroyId))?;
+                if entry.deserted {
+                    self.drop_later(entry);
+                    return done(Ok(()));
+                }
                 let lane = Lane::for_teardown(Some(&entry));
                 let entry = self.cm.leaving.keep(entry);
                 let id = entry.and_then(|entry| {
@@ -167,7 +173,6 @@ impl Verbs {
                 let id = Arc::clone(&entry.id);
                 lane.run(move || id.resolve_route(timeout))
             }
-            Action::Connect { attempt, parameters } => self.connect(attempt, parameters),
             Action::Accept { attempt, parameters } => self.accept(attempt, parameters),
             Action::Establish { attempt } => {
                 done(self.id(Attempt(attempt), Call::Establish)?.establish())
@@ -259,13 +264,24 @@ impl Verbs {
         let (_, queue_pair) = (self.queue_pairs.get_mut(attempt.slot()))
             .and_then(|slot| slot.take_if(|(owner, _)| *owner == attempt))
             .ok_or(missing(Call::DestroyQp))?;
+        if self.is_deserted(attempt) {
+            let stopped = queue_pair.modify(Transition::Error, None);
+            self.drop_later(queue_pair);
+            return done(stopped);
+        }
         self.teardown_lane(attempt).run(|| queue_pair.destroy_shared())
     }
 
-    fn connect(&mut self, attempt: AttemptId, parameters: Parameters) -> Result<Step> {
+    fn connect(
+        &mut self,
+        ticket: Ticket,
+        attempt: AttemptId,
+        parameters: Parameters,
+    ) -> Result<Step> {
         let queue_pair = Arc::clone(self.queue_pair(attempt).ok_or(missing(Call::Connect))?);
         let entry = self.cm.get(CmId::Attempt(attempt)).ok_or(missing(Call::Connect))?;
         entry.unanswered = entry.is_iwarp();
+        entry.dialling = entry.is_siw().then_some(ticket);
         // siw makes a blocking TCP connect.
         let lane = if entry.is_iwarp() { Lane::SetUp(Call::Connect) } else { Lane::Here };
         let id = Arc::clone(&entry.id);
@@ -295,13 +311,9 @@ impl Verbs {
     /// Leaves to the workers those objects whose destruction could wait for a peer.
     pub(super) fn release_unanswered(&mut self) {
         for (attempt, queue_pair) in std::mem::take(&mut self.queue_pairs).into_iter().flatten() {
-            if let Lane::Peer = self.teardown_lane(attempt) {
-                let objects = (queue_pair, self.cm.remove(CmId::Attempt(attempt)));
-                let release = Lane::Peer.run(|| {
-                    drop(objects);
-                    Ok(())
-                });
-                self.take(Ticket { owner: Owner::Executor, step: 0 }, release);
+            if self.cm.get(CmId::Attempt(attempt)).is_some_and(|entry| entry.unanswered) {
+                let id = self.cm.remove(CmId::Attempt(attempt));
+                self.drop_later((queue_pair, id));
             }
         }
     }

@@ -1,8 +1,9 @@
 //! The backend: its descriptors, its reports and its data path.
 
 mod actions;
+mod deserted;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::num::NonZeroUsize;
@@ -48,6 +49,8 @@ pub struct Verbs {
     registry: Option<mio::Registry>,
     /// Results of the actions that ran on this thread.
     reports: VecDeque<Report>,
+    /// Calls that a worker is still in, and whose result has been given without it.
+    answered: BTreeSet<Ticket>,
     mailbox: Arc<Mailbox>,
     /// By the attempt's slot.
     queue_pairs: Vec<Option<(AttemptId, Arc<QueuePair>)>>,
@@ -75,6 +78,7 @@ impl Verbs {
             process: host.process,
             registry: None,
             reports: VecDeque::new(),
+            answered: BTreeSet::new(),
             queue_pairs: Vec::new(),
             cm: ConnectionManager::new(Arc::clone(&host)),
             cm_readable: false,
@@ -187,6 +191,7 @@ impl Verbs {
                 Report::Notice(Notice::Device { device, event: DeviceEvent::PortDown(_) }) => {
                     self.cm.leaving.port_down(device);
                 }
+                Report::Outcome(ticket, _) if !self.is_owed(ticket) => continue,
                 Report::Outcome(Ticket { owner: Owner::Attempt(attempt), .. }, Err(failure))
                     if matches!(failure.call, Call::Connect | Call::SpawnThread) =>
                 {
@@ -254,7 +259,7 @@ unsafe impl Backend for Verbs {
     }
 
     unsafe fn submit(&mut self, ticket: Ticket, action: Action) {
-        let step = self.process.check().and_then(|()| self.plan(action));
+        let step = self.process.check().and_then(|()| self.plan(ticket, action));
         self.take(ticket, step);
     }
 
@@ -274,6 +279,7 @@ unsafe impl Backend for Verbs {
     fn abandon(&mut self, attempt: AttemptId) {
         if self.process.is_current() {
             self.peer_workers.withdraw(|owner| owner == Owner::Attempt(attempt));
+            self.desert(attempt);
         }
     }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use verbatim_rdma::backend::action::CmId;
 use verbatim_rdma::backend::device::Attachment;
 use verbatim_rdma::backend::failure::{Call, Errno, Failure, Node};
-use verbatim_rdma::backend::id::{AttemptId, DeviceId, RequestId};
+use verbatim_rdma::backend::id::{AttemptId, DeviceId, RequestId, Ticket};
 use verbatim_rdma::backend::notice::{Arrival, CmEvent, DeviceEvent, Notice};
 
 use self::event::Event;
@@ -34,6 +34,10 @@ pub(crate) struct Entry {
     bound: Option<Bound>,
     /// An iWARP connect is under way. Until its answer comes, a disconnect or destroy blocks.
     pub unanswered: bool,
+    /// The ticket of a connect that siw has not returned from.
+    pub dialling: Option<Ticket>,
+    /// Its attempt ended during that call.
+    pub deserted: bool,
     /// This side has sent a disconnect request, on InfiniBand or RoCE.
     pub disconnected: bool,
     /// An event has said that the connection is over.
@@ -50,11 +54,23 @@ struct Bound {
 
 impl Entry {
     fn new(id: Id) -> Self {
-        Self { id: Arc::new(id), bound: None, unanswered: false, disconnected: false, over: false }
+        Self {
+            id: Arc::new(id),
+            bound: None,
+            unanswered: false,
+            dialling: None,
+            deserted: false,
+            disconnected: false,
+            over: false,
+        }
     }
 
     pub fn is_iwarp(&self) -> bool {
         self.bound.is_some_and(|bound| bound.iwarp)
+    }
+
+    pub fn is_siw(&self) -> bool {
+        self.bound.is_some_and(|bound| bound.siw)
     }
 
     /// Its device, if that is rxe and the link is down: see [`Stranded`](crate::id::Stranded).
@@ -219,7 +235,7 @@ impl ConnectionManager {
 
         let answered =
             event.kind != sys::RDMA_CM_EVENT_ADDR_CHANGE && std::mem::take(&mut entry.unanswered);
-        if answered && entry.bound.is_some_and(|bound| bound.siw) {
+        if answered && entry.is_siw() {
             // Unlike all others, siw gives a connector the read depths as its peer sees them.
             event.greeting.reads = event.greeting.reads.mirrored();
         }

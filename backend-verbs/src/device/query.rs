@@ -67,14 +67,14 @@ impl Device {
     ///
     /// The table follows its interface with a delay, in which packets already fail to leave.
     pub fn has_lost_address(&self, port: u8, index: u8) -> bool {
-        let entry = match query_gid(&self.context, port.into(), index.into()) {
-            Ok(entry) => entry,
-            Err(failure) => return failure.errno.0 == libc::ENODATA,
-        };
+        let query = || query_gid(&self.context, port.into(), index.into());
+        let is_gone = || query().is_err_and(|failure| failure.errno.0 == libc::ENODATA);
+        let Ok(entry) = query() else { return is_gone() };
         let name = self.identity.name().and_then(|name| sysfs::interface(&name, port, index));
         let in_sight = name.and_then(|name| interface_index(&name)) == Some(entry.ndev_ifindex);
         let gid = Gid(entry.gid.raw);
-        in_sight && !gid.is_link_local() && is_foreign(gid.ip())
+        // The entry can go while its interface is being looked up.
+        (in_sight && !gid.is_link_local() && is_foreign(gid.ip())) || is_gone()
     }
 }
 

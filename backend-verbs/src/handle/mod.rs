@@ -138,6 +138,11 @@ impl<T: Object, Needs: Footing> Handle<T, Needs> {
         Arc::into_inner(self).ok_or(busy)?.destroy()
     }
 
+    /// The same for a domain or completion queue, which a deserted queue pair may outlast.
+    pub fn release_shared(self: Arc<Self>) -> Result<()> {
+        Arc::into_inner(self).map_or(Ok(()), Self::destroy)
+    }
+
     /// # Safety
     ///
     /// The handle must not be used afterwards.

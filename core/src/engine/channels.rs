@@ -51,7 +51,11 @@ impl Engine {
         capacity: u32,
         memory: &mut impl Memory,
     ) -> Result<(), Refusal> {
-        self.with_channels(memory, |it, raw| it.receive(filter, key, capacity, raw))
+        self.with_channels(
+            memory,
+            #[inline(always)]
+            |it, raw| it.receive(filter, key, capacity, raw),
+        )
     }
 
     /// [`channel::Input::Packet`].

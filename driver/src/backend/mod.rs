@@ -129,7 +129,7 @@ pub unsafe trait Backend {
     );
 
     /// Says that `attempt` has ended while one of its actions is under way. If that is a step of
-    /// set-up that has not started yet, it may now fail with `ECANCELED` instead.
+    /// set-up that has not started or cannot be hurried, it may now fail with `ECANCELED` instead.
     fn abandon(&mut self, attempt: AttemptId) {
         let _ = attempt;
     }

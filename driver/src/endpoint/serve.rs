@@ -63,6 +63,7 @@ impl<B: Backend> Endpoint<B> {
         self.begun(pass, context, reply.map(drop))
     }
 
+    #[inline]
     pub(super) fn begun(
         &mut self,
         pass: Pass,

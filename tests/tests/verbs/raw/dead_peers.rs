@@ -5,7 +5,9 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use verbatim_rdma::conformance::rig::{Checked, End, Rig};
-use verbatim_rdma::{Cause, Config, Descriptor, Event, Step, Target, await_event};
+use verbatim_rdma::{
+    Cause, Config, Descriptor, Event, Opcode, Setup, Step, Target, WorkError, await_event,
+};
 use verbatim_verbs::Verbs;
 
 use super::{CLIENT, MS, address, is_iwarp, link, listening};
@@ -44,6 +46,25 @@ fn a_connect_to_a_silent_host_ends_at_its_deadline_while_another_connection_answ
         "ended after {took:?}; worst of {count} round trips {worst:?}, of 50 before {undisturbed:?}"
     );
     Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_silent_address_leaves_the_next_its_turn_and_gives_its_buffers_back() -> Checked {
+    let (mut rig, server_address) = listening(Verbs::open()?)?;
+    let target = Setup::Cm.any([SocketAddr::new(address("SILENT"), 7471), server_address]);
+    let client = rig.connect(CLIENT, target, Config::new().timeout(3 * DEADLINE))?;
+    rig.set_up(client, 1)?;
+    assert!(matches!(rig.ended(client)?, Cause::TimedOut { .. }));
+    let flushed = rig.done(client, Opcode::Receive)?;
+    assert_eq!((flushed.result, flushed.buffers.capacity()), (Err(WorkError::Flushed), 4096));
+    assert!(rig.released(client)?.is_empty());
+
+    rig.set_up(client, 0)?;
+    let server = rig.accept(super::SERVER, Config::new())?;
+    rig.set_up(server, 0)?;
+    rig.exchange(client, server)?;
+    rig.shut_down()
 }
 
 #[test]
