@@ -14,6 +14,7 @@ macro_rules! pages {
 pages! {
     architecture: "architecture.md",
     asynchronous: "async.md",
+    atomics: "atomics.md",
     backends: "backends.md",
     channels: "channels.md",
     command: "command.md",

@@ -276,6 +276,9 @@ unsafe impl Host for SharedHost {
         if access.remote_write() {
             rights |= sys::IBV_ACCESS_REMOTE_WRITE;
         }
+        if access.remote_atomic() {
+            rights |= sys::IBV_ACCESS_REMOTE_ATOMIC;
+        }
         // SAFETY: the caller's promise.
         let pin = |rights| unsafe { self.pin(domain, memory, rights) };
         match pin(rights) {

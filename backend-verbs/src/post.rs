@@ -77,6 +77,8 @@ impl Link for ibv_send_wr {
             (Opcode::Write, None) => sys::IBV_WR_RDMA_WRITE,
             (Opcode::Write, Some(_)) => sys::IBV_WR_RDMA_WRITE_WITH_IMM,
             (Opcode::Read, _) => sys::IBV_WR_RDMA_READ,
+            (Opcode::FetchAdd, _) => sys::IBV_WR_ATOMIC_FETCH_AND_ADD,
+            (Opcode::CompareSwap, _) => sys::IBV_WR_ATOMIC_CMP_AND_SWP,
             _ => return false,
         };
         self.wr_id = request.id.0;
@@ -86,7 +88,13 @@ impl Link for ibv_send_wr {
             | (c_uint::from(request.inline) * sys::IBV_SEND_INLINE);
         self.imm_data = request.immediate.unwrap_or(0).to_be();
         self.remote_addr = request.remote_address;
-        self.rkey = request.remote_key;
+        if request.opcode.is_atomic() {
+            ([self.compare_add, self.swap], self.atomic_rkey) =
+                (request.operands, request.remote_key);
+        } else {
+            let shift = if cfg!(target_endian = "big") { 32 } else { 0 };
+            self.compare_add = u64::from(request.remote_key) << shift;
+        }
         true
     }
 

@@ -78,6 +78,9 @@ impl QueuePair {
     /// `id` gives the attributes of a managed transition.
     pub fn modify(&self, transition: Transition, id: Option<&Id>) -> Result<()> {
         let (mut attributes, mask) = attributes(transition, id)?;
+        if matches!(transition, Transition::Init { .. }) && self.device().has_atomics() {
+            attributes.qp_access_flags |= sys::IBV_ACCESS_REMOTE_ATOMIC;
+        }
         // SAFETY: the queue pair is live, and the call only reads the attributes.
         let code = unsafe { (self.api.verbs.ibv_modify_qp)(self.as_ptr(), &mut attributes, mask) };
         check(Call::ModifyQp, code)?;

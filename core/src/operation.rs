@@ -6,7 +6,7 @@ use crate::failure::Failure;
 use crate::id::AttemptId;
 use crate::vocabulary::work::{Opcode, Queue, RemoteMemory, Segment, Status};
 
-/// One send, receive, read or write.
+/// One send, receive, read, write or atomic.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
@@ -15,7 +15,7 @@ pub struct Work<'a> {
     pub opcode: Opcode,
     /// The local memory, in order. Empty segments are passed over.
     pub segments: Cow<'a, [Segment]>,
-    /// The peer's memory, for a read or write. The segments say how much of it is used.
+    /// The peer's memory, for a read, write or atomic. The segments say how much of it is used.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub remote: RemoteMemory,
     /// Immediate data for a send or write.
@@ -27,6 +27,9 @@ pub struct Work<'a> {
     /// Whether the CPU cannot read the segments, which rules out sending them inline.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub opaque: bool,
+    /// The [operands](crate::work::Atomic::operands) of an atomic, whose one segment takes the old value.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub operands: [u64; 2],
 }
 
 impl<'a> Work<'a> {
@@ -40,13 +43,14 @@ impl<'a> Work<'a> {
             immediate: None,
             fence: false,
             opaque: false,
+            operands: [0; 2],
         }
     }
 
     pub(crate) fn into_owned(self) -> Work<'static> {
-        let Self { opcode, segments, remote, immediate, fence, opaque } = self;
+        let Self { opcode, segments, remote, immediate, fence, opaque, operands } = self;
         let segments = Cow::Owned(segments.into_owned());
-        Work { opcode, segments, remote, immediate, fence, opaque }
+        Work { opcode, segments, remote, immediate, fence, opaque, operands }
     }
 }
 

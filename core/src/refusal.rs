@@ -69,6 +69,10 @@ pub enum Refusal {
     BadKey,
     #[error("the channels have a need that must be served first")]
     Unserved,
+    #[error("the device has no atomics, or the channel's peer is of a release that has none")]
+    AtomicsUnsupported,
+    #[error("an atomic needs one word: 8 bytes, at an address that 8 divides")]
+    Misaligned,
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]

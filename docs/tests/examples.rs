@@ -9,6 +9,7 @@ use std::{env, fs};
 fn script(name: &str) -> (&'static [&'static str], &'static str) {
     match name {
         "core_only" => (&[], "client: got \"hello from the server\""),
+        "counter" => (&[], "the counter is 880 of 880"),
         "echo" => (&[], "echo: three"),
         "find_a_bug" => (&["fixed"], "100 runs passed"),
         "rc_pingpong" => (&["--mock", "-n", "100"], "100 iters"),

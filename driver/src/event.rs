@@ -40,6 +40,10 @@ pub enum Event {
         result: Result<Transfer, WorkError>,
         buffers: Buffers,
     },
+    /// An atomic's one final event, with what the word was before it. After an error that
+    /// [`may_have_run`](WorkError::may_have_run), it has run once or not at all.
+    #[non_exhaustive]
+    Fetched { connection: Connection, context: u64, result: Result<u64, WorkError> },
     /// An operation that the device holds was cancelled or is late. Its final event is still due.
     #[non_exhaustive]
     Interrupted { connection: Connection, context: u64, reason: Interruption },
@@ -179,6 +183,7 @@ impl Event {
             | Self::Descriptor { connection, .. }
             | Self::Ready { connection }
             | Self::Completed { connection, .. }
+            | Self::Fetched { connection, .. }
             | Self::Interrupted { connection, .. }
             | Self::Writable { connection }
             | Self::Exposed { connection, .. }

@@ -117,8 +117,8 @@ pub use event::{Completed, Event};
 pub use handle::{Connection, Exposure, Listener, Operation};
 pub use incoming::Incoming;
 pub use memory::{
-    Allocation, Buffer, Buffers, Domain, ExposedMemory, ExposedRegion, OpaqueBuffer, Pool,
-    SharedBuffer,
+    Allocation, AtomicWord, Buffer, Buffers, Domain, ExposedMemory, ExposedRegion, OpaqueBuffer,
+    Pool, SharedBuffer,
 };
 pub use observe::{
     ConnectionCounters, Counters, DeviceCounters, History, Latency, Tally, Traffic, journal,
@@ -126,7 +126,7 @@ pub use observe::{
 pub use verbatim_core::action::{Access, Capacity, Protection};
 pub use verbatim_core::handshake::{Descriptor, DescriptorError, HandshakeError};
 pub use verbatim_core::time::{Instant, Wake, WakeReason};
-pub use verbatim_core::work::{Opcode, RemoteMemory, Status};
+pub use verbatim_core::work::{Atomic, Opcode, RemoteMemory, Status};
 pub use verbatim_core::{
     Cause, Config, ConfigError, EngineConfig as EndpointConfig, Info, Interruption, ListenConfig,
     PrivateDataLimits, Refusal, RejectReason, Resource, Resources, RetryPolicy, Role, Setting,

@@ -4,9 +4,9 @@ use std::mem::ManuallyDrop;
 
 use verbatim_core::work::Segment;
 
-use crate::{Buffers, Error, Opcode, Refusal, RemoteMemory};
+use crate::{Atomic, Buffers, Error, Opcode, Refusal, RemoteMemory};
 
-/// A send, receive, read or write, for [`Endpoint::post`](crate::Endpoint::post).
+/// A send, receive, read, write or atomic, for [`Endpoint::post`](crate::Endpoint::post).
 #[derive(Debug)]
 #[must_use]
 pub struct Work {
@@ -21,12 +21,19 @@ pub(crate) struct Order {
     remote: RemoteMemory,
     immediate: Option<u32>,
     fence: bool,
+    operands: [u64; 2],
 }
 
 impl Order {
     #[inline]
     pub(crate) const fn new(opcode: Opcode) -> Self {
-        Self { opcode, remote: RemoteMemory::new(0, 0, 0), immediate: None, fence: false }
+        Self {
+            opcode,
+            remote: RemoteMemory::new(0, 0, 0),
+            immediate: None,
+            fence: false,
+            operands: [0; 2],
+        }
     }
 
     /// How many bytes the device is to put into `buffers` at most, if it fills them.
@@ -54,6 +61,7 @@ impl Order {
         let mut work = ManuallyDrop::new(verbatim_core::Work::new(self.opcode, segments));
         (work.remote, work.immediate, work.fence, work.opaque) =
             (self.remote, self.immediate, self.fence, opaque);
+        work.operands = self.operands;
         work
     }
 }
@@ -84,6 +92,13 @@ impl Work {
         Self::new(Opcode::Write, buffers.into(), remote)
     }
 
+    /// Runs `atomic` on the first word of `remote`. Its final event is [`Fetched`](crate::Event::Fetched).
+    pub fn atomic(remote: RemoteMemory, atomic: Atomic) -> Self {
+        let remote = remote.slice(0, Atomic::WORD.into()).unwrap_or(remote);
+        let order = Order { remote, operands: atomic.operands(), ..Order::new(atomic.opcode()) };
+        Self { buffers: Buffers::None, order }
+    }
+
     /// Adds immediate data to a send or write. A write then consumes one of the peer's receives.
     /// iWARP has none.
     pub const fn immediate(mut self, data: u32) -> Self {
@@ -91,7 +106,7 @@ impl Work {
         self
     }
 
-    /// Holds it back until every earlier read has completed. Otherwise it can overtake their data.
+    /// Holds it back until every earlier read and atomic has completed. Otherwise it can overtake their data.
     pub const fn fence(mut self) -> Self {
         self.order.fence = true;
         self

@@ -149,8 +149,9 @@ fn work_call(bench: &Bench, dice: &mut Dice) -> Option<Input<'static>> {
     let soon = |dice: &mut Dice| bench.engine.now() + Duration::from_millis(dice.number());
     Some(match dice.below(9) {
         kind @ 0..4 => {
-            let opcode = [Opcode::Send, Opcode::Receive, Opcode::Read, Opcode::Write][kind];
-            let (mut work, shape) = (Work::new(opcode, &[]), dice.byte());
+            let shape = dice.byte();
+            let mut work =
+                Work::new(Opcode::ALL[if shape >= 192 { 4 + kind % 2 } else { kind }], &[]);
             let segment = |_| Segment { address: 64, length: dice.number() as u32, key: 1 };
             work.segments = (0..shape % 8).map(segment).collect();
             work.remote = RemoteMemory::new(0, if shape & 8 == 0 { u64::MAX } else { 100 }, 2);

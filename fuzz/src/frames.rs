@@ -8,7 +8,7 @@ use verbatim_core::channel::{ChannelConfig, Filter, Input as Call, Key, RemoteHa
 use verbatim_core::device::Transport;
 use verbatim_core::id::{ConnectionId, RequestId};
 use verbatim_core::notice::{CmEvent, Greeting, Notice};
-use verbatim_core::work::{Queue, RemoteMemory, Segment, Status};
+use verbatim_core::work::{Atomic, Queue, RemoteMemory, Segment, Status};
 use verbatim_core::{Config, Input, Interruption, ListenConfig, Target};
 
 use crate::bench::Bench;
@@ -85,7 +85,7 @@ pub fn arrive(bench: &mut Bench, packet: Vec<u8>) {
 }
 
 pub fn access(dice: &mut Dice) -> Access {
-    dice.one_of([Access::RemoteReadWrite, Access::RemoteRead, Access::RemoteWrite, Access::Local])
+    dice.one_of([Access::RemoteAll, Access::RemoteRead, Access::RemoteWrite, Access::Local])
 }
 
 /// Well formed unless the dice say otherwise, since most of the machine lies behind the checks.
@@ -187,8 +187,10 @@ pub fn call(bench: &mut Bench, connection: ConnectionId, dice: &mut Dice) -> Opt
         ]),
         12 => Call::Grant { connection, key, length: dice.length(), access: access(dice) },
         13 => {
-            let segments = vec![Segment { address: 1 << 40, length: dice.length(), key: 9 }].into();
-            Call::Transfer { connection, key, handle: handle(dice)?, write: dice.flag(), segments }
+            let sink = Segment { address: 1 << 40, length: dice.length(), key: 9 };
+            let (handle, write, segments) = (handle(dice)?, dice.flag(), vec![sink].into());
+            let atomic = (sink.length == Atomic::WORD).then_some(Atomic::FetchAdd(1));
+            Call::Transfer { connection, key, handle, write, segments, atomic }
         }
         14 => {
             let own = dice.maybe(|dice| dice.pick(&names.handles)).flatten();

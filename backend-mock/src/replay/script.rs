@@ -114,8 +114,8 @@ impl Script {
 
     fn take(&mut self, record: Record) {
         let Record { line, source, body, .. } = record;
-        let mut keep = |opcode, bytes: Vec<u8>| {
-            let key = (source.map_or(0, |id| id.slot()), opcode == Opcode::Read);
+        let mut keep = |opcode: Opcode, bytes: Vec<u8>| {
+            let key = (source.map_or(0, |id| id.slot()), opcode.is_answered());
             self.payload_bytes += bytes.len();
             self.payloads.entry(key).or_default().push_back((line, bytes));
         };

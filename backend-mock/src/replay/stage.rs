@@ -204,7 +204,7 @@ impl Stage {
             let mut before = 0..place;
             queue.retain(|it| before.next().is_none() || it.request.signalled);
 
-            let read = request.opcode == Opcode::Read;
+            let read = request.opcode.is_answered();
             let probe = segments.first().is_some_and(|it| self.probes.remove(&it.address));
             let fills = read || (request.opcode == Opcode::Receive && !completion.written);
             let (line, _) = self.advance()?;

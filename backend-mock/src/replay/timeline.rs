@@ -68,7 +68,7 @@ impl fmt::Display for Row {
 struct Traffic {
     latest: (u64, Instant),
     /// Sends, receives, reads and writes.
-    posted: [u64; 4],
+    posted: [u64; Opcode::ALL.len()],
     completed: u64,
     flushed: u64,
 }
@@ -90,9 +90,8 @@ impl Traffic {
 
     fn into_row(self) -> Row {
         let plural = |count: u64| if count == 1 { "" } else { "s" };
-        let opcodes = [Opcode::Send, Opcode::Receive, Opcode::Read, Opcode::Write];
-        let posted = opcodes
-            .into_iter()
+        let posted = Opcode::ALL
+            .iter()
             .zip(self.posted)
             .map(|(it, n)| (n, format!("{it}{} posted", plural(n))));
         let rest = [

@@ -1,5 +1,6 @@
 //! Verbatim's own simulations, which `verbatim sim` runs.
 
+mod atomics;
 mod channel;
 mod client;
 mod monkey;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use verbatim_rdma::{Config, EndpointConfig, ListenConfig, Protection, RetryPolicy, Setup};
 
+pub use self::atomics::{atomics, counter};
 pub use self::channel::{channel_calls, conversation, conversations, reconnects, service};
 use self::client::Client;
 use self::monkey::Monkey;
@@ -35,6 +37,7 @@ pub fn all() -> Vec<(&'static str, Simulation)> {
         ("channel-reconnects", reconnects()),
         ("channel-calls", channel_calls()),
         ("channel-service", service()),
+        ("atomics", atomics()),
     ]
 }
 

@@ -4,8 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use verbatim_rdma::{
-    Access, Buffer, Buffers, Config, Connection, Event, Exposure, Incoming, ListenConfig, Listener,
-    Operation, Pool, Protection, RemoteMemory, RetryPolicy, Setup, Target, Work,
+    Access, Atomic, Buffer, Buffers, Config, Connection, Event, Exposure, Incoming, ListenConfig,
+    Listener, Operation, Pool, Protection, RemoteMemory, RetryPolicy, Setup, Target, Work,
 };
 
 use super::PORT;
@@ -105,15 +105,16 @@ impl Monkey {
             _ => first.into(),
         };
         let remote = pick(node, &self.remotes).unwrap_or_default();
-        let work = match node.random(10) {
+        let work = match node.random(11) {
             0..3 => Work::receive(buffers),
             3..6 => Work::send(buffers),
             6 => Work::send(buffers).immediate(7),
             7 => Work::write(buffers, remote).fence(),
             8 => Work::read(buffers, remote),
+            10 => Work::atomic(remote, Atomic::FetchAdd(1)),
             _ => {
-                let exposure =
-                    node.expose(connection, buffers, Access::RemoteReadWrite, self.calls.into());
+                let access = [Access::RemoteReadWrite, Access::RemoteAll][self.calls as usize % 2];
+                let exposure = node.expose(connection, buffers, access, self.calls.into());
                 self.exposures.extend(exposure);
                 return None;
             }

@@ -1,6 +1,7 @@
 //! Posting work requests, and every rule that a post must keep.
 
 use smallvec::SmallVec;
+use verbatim_core::device::Atomicity;
 use verbatim_core::failure::{Call, Errno};
 use verbatim_core::work::{Batch, Opcode, Queue, Segment, Status, WorkRequest};
 use verbatim_rdma::backend::PartialPost;
@@ -20,6 +21,7 @@ pub(super) struct Posted {
     pub length: u32,
     /// The memory that the device may touch, which is none for an inline request.
     pub spans: SmallVec<[Span; 4]>,
+    /// What it carries inline, or what an atomic has fetched.
     pub inline: SmallVec<[u8; 64]>,
     /// The peer's answer, once it has gone out.
     pub status: Status,
@@ -130,7 +132,7 @@ impl World {
     ) -> Verdict<Posted> {
         let QueuePair { site, state, capacity, slots, .. } = *queue_pair;
         let (spec, opcode) = (&self.device(site).spec, request.opcode);
-        let incoming = matches!(opcode, Opcode::Receive | Opcode::Read);
+        let incoming = opcode.fills();
         let iwarp = spec.profile == Profile::Iwarp;
 
         let mut spans = SmallVec::new();
@@ -152,7 +154,7 @@ impl World {
         let length = u32::try_from(length).unwrap_or(u32::MAX);
         let count = u32::from(request.segments);
         rule(count <= capacity.segments, "a request has no more segments than were asked for")?;
-        rule(request.signalled || !incoming, "receives and reads are signalled")?;
+        rule(request.signalled || !incoming, "receives, reads and atomics are signalled")?;
         let may_inline = !incoming && length <= capacity.inline;
         rule(may_inline || !request.inline, "only a short send or write is inline")?;
         let may_carry = !incoming && !iwarp;
@@ -178,7 +180,12 @@ impl World {
                 && !queue_pair.heard;
             rule(!early || spec.acceptor_may_send_first, "on iWARP the connector sends first")?;
         }
-        if opcode == Opcode::Read {
+        if opcode.is_atomic() {
+            rule(spec.limits.atomicity != Atomicity::None, "atomics go to a device that has them")?;
+            let word = (count, length, request.remote_address % 8) == (1, 8, 0);
+            rule(word, "an atomic has one segment of 8 bytes, and an aligned target")?;
+        }
+        if opcode.is_answered() {
             rule(count <= spec.limits.read_segments, "a read has no more segments than allowed")?;
             rule(
                 count > 0 || !iwarp,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use verbatim_core::device::{Limits, Mtu, ReadDepths, Transport};
+use verbatim_core::device::{Atomicity, Limits, Mtu, ReadDepths, Transport};
 
 /// A family of devices. Each is as unkind as the least forgiving real device in it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
@@ -148,6 +148,8 @@ impl DeviceSpec {
         limits.read_segments = read_segments;
         limits.completion_queue_entries = 32_767;
         limits.reads = ReadDepths { issued: 16, served: 16 };
+        limits.atomicity =
+            if profile == Profile::Iwarp { Atomicity::None } else { Atomicity::Device };
         Self {
             profile,
             limits,
@@ -189,6 +191,12 @@ impl DeviceSpec {
     /// The most reads that a queue pair issues and serves at once (16 each).
     pub const fn read_depths(mut self, issued: u8, served: u8) -> Self {
         self.limits.reads = ReadDepths { issued, served };
+        self
+    }
+
+    /// Takes away its atomics. On iWARP it never has any.
+    pub const fn without_atomics(mut self) -> Self {
+        self.limits.atomicity = Atomicity::None;
         self
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use verbatim_core::device::Atomicity;
 use verbatim_core::failure::Call;
 use verbatim_core::notice::{Notice, QueuePairEvent};
 use verbatim_core::work::{Completion, Opcode, Status, WorkRequest};
@@ -64,7 +65,7 @@ impl World {
         let Some(ours) = self.queue_pairs.get(&key) else { return };
         let Some(posted) = ours.sends.get(ours.sent) else { return };
         let (request, length) = (posted.request, posted.length);
-        let reading = request.opcode == Opcode::Read;
+        let reading = request.opcode.is_answered();
         let refused = ours.sent > 0 && ours.sends[ours.sent - 1].status != Status::SUCCESS;
         if ours.state != State::ReadyToSend || refused {
             return;
@@ -89,6 +90,11 @@ impl World {
             || (reading && ours.reads_sent >= theirs.reads.served)
         {
             Some(self.refuse(peer, Status::REMOTE_INVALID_REQUEST))
+        } else if request.opcode.is_atomic() {
+            let landed = self.land(peer, &request, length, &[], ram);
+            landed.map(|status| {
+                if status == Status::SUCCESS { self.run_atomic(key, peer, ram) } else { status }
+            })
         } else {
             let mut bytes = self.spare.pop().unwrap_or_default();
             if !reading {
@@ -104,13 +110,46 @@ impl World {
         }
     }
 
+    /// Runs an atomic as it arrives. If the answer is lost, the target repeats only that.
+    fn run_atomic(&mut self, key: Key, target: Key, ram: &mut dyn Ram) -> Status {
+        let ours = &self.queue_pairs[&key];
+        let request = ours.sends[ours.sent].request;
+        if self.device(self.queue_pairs[&target].site).spec.limits.atomicity == Atomicity::None {
+            return self.refuse(target, Status::REMOTE_INVALID_REQUEST);
+        }
+        let Ok(Some(span)) = self.open_remote(target, &request, 8) else {
+            return Status::REMOTE_ACCESS;
+        };
+        let mut bytes = Vec::new();
+        ram.read(span.at, span.length, &mut bytes);
+        if let Some(old) = bytes.first_chunk().copied().map(u64::from_ne_bytes) {
+            let new = match (request.opcode, request.operands) {
+                (Opcode::FetchAdd, [addend, _]) => old.wrapping_add(addend),
+                (_, [expected, new]) => {
+                    if old == expected {
+                        new
+                    } else {
+                        old
+                    }
+                }
+            };
+            ram.write(span.at, &new.to_ne_bytes());
+        }
+        self.note("an atomic ran");
+        self.queue_pairs.entry(key).and_modify(|it| {
+            let next = it.sent;
+            it.sends[next].inline = bytes.into();
+        });
+        Status::SUCCESS
+    }
+
     fn mark_sent(&mut self, key: Key, status: Status) {
         // A queue pair that is connected to itself can have failed meanwhile.
         let live = self.queue_pairs.get_mut(&key).filter(|it| it.state == State::ReadyToSend);
         let Some(ours) = live else { return };
         let Some(posted) = ours.sends.get_mut(ours.sent) else { return };
         posted.status = status;
-        ours.reads_sent += u8::from(posted.request.opcode == Opcode::Read);
+        ours.reads_sent += u8::from(posted.request.opcode.is_answered());
         ours.sent += 1;
         ours.rnr_retried = 0;
         self.agenda.soon(key.own(Kind::Acknowledge));
@@ -160,13 +199,16 @@ impl World {
         let Some(ours) = self.queue_pairs.get(&key).filter(|it| it.sent > 0) else { return };
         let Some(posted) = ours.sends.front() else { return };
         let (request, length, status) = (posted.request, posted.length, posted.status);
-        let reading = request.opcode == Opcode::Read;
+        let (reading, fetched) = (request.opcode.is_answered(), posted.inline.clone());
         let source = self.peer_of(key).filter(|_| reading);
         if !self.has_path(ours) || (reading && status == Status::SUCCESS && source.is_none()) {
             return self.retry(key, key.own(Kind::Acknowledge));
         }
         if status != Status::SUCCESS {
             return self.fail_oldest(key, status);
+        }
+        if request.opcode.is_atomic() {
+            return self.retire_oldest(key, fetched.to_vec(), ram);
         }
         match source.map(|peer| self.serve_read(peer, &request, length, ram)) {
             Some(Ok(bytes)) => self.retire_oldest(key, bytes, ram),
@@ -175,11 +217,11 @@ impl World {
         }
     }
 
-    /// The oldest request has succeeded. If it is a read, `bytes` are its data.
+    /// The oldest request has succeeded. If it is a read or atomic, `bytes` are its data.
     pub(super) fn retire_oldest(&mut self, key: Key, bytes: Vec<u8>, ram: &mut dyn Ram) {
         let Some(ours) = self.queue_pairs.get_mut(&key).filter(|it| it.sent > 0) else { return };
         let Some(posted) = ours.sends.pop_front() else { return };
-        let reading = posted.request.opcode == Opcode::Read;
+        let reading = posted.request.opcode.is_answered();
         ours.sent -= 1;
         ours.reads_sent -= u8::from(reading);
         ours.retried = 0;
@@ -225,12 +267,8 @@ impl World {
         let found =
             self.span(target.endpoint.host, request.remote_key, request.remote_address, length);
         let allowed = found.filter(|(_, region)| {
-            let right = match request.opcode {
-                Opcode::Read => region.access.remote_read(),
-                _ => region.access.remote_write(),
-            };
             let opens = request.remote_key % 2 == 1 && region.domain == queue_pair.domain;
-            right && opens && queue_pair.remote_access
+            region.access.allows(request.opcode) && opens && queue_pair.remote_access
         });
         match allowed {
             Some((span, _)) => Ok(Some(span)),

@@ -30,6 +30,17 @@ fn cancelling_at_each_step_keeps_every_promise() {
 }
 
 #[test]
+fn an_atomic_runs_at_most_once_and_its_fate_is_true_whichever_call_fails_or_close_comes() {
+    for (channel, trouble) in
+        [false, true].into_iter().flat_map(|it| [(it, Trouble::FailCall), (it, Trouble::Close)])
+    {
+        let summary =
+            scenarios::counter(verbatim_mock::Profile::Roce, channel).sweep(trouble).unwrap();
+        assert!(summary.reached(Mark::Path("an atomic never ran")) > 0, "{channel} {trouble:?}");
+    }
+}
+
+#[test]
 #[ignore = "long"]
 fn every_other_trouble_at_each_step_keeps_every_promise() {
     Trouble::FAULTS[1..].iter().for_each(|trouble| sweep(*trouble, None));

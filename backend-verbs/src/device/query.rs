@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
 use verbatim_rdma::backend::device::{
-    DeviceInfo, Gid, GidEntry, GidKind, Limits, Mtu, PortInfo, ReadDepths, Transport,
+    Atomicity, DeviceInfo, Gid, GidEntry, GidKind, Limits, Mtu, PortInfo, ReadDepths, Transport,
 };
 use verbatim_rdma::backend::failure::{Call, Errno, Failure};
 use verbatim_rdma::backend::id::DeviceId;
@@ -24,6 +24,10 @@ impl Device {
             .ports
             .iter()
             .any(|port| port_attributes(&self.context, port.number).is_ok_and(down))
+    }
+
+    pub fn has_atomics(&self) -> bool {
+        self.info.limits.atomicity != Atomicity::None
     }
 
     /// The device as it is now.
@@ -118,6 +122,11 @@ fn limits(attributes: &ibv_device_attr) -> Limits {
     limits.reads = ReadDepths {
         issued: depth(attributes.max_qp_init_rd_atom),
         served: depth(attributes.max_qp_rd_atom),
+    };
+    limits.atomicity = match attributes.atomic_cap {
+        sys::IBV_ATOMIC_HCA => Atomicity::Device,
+        sys::IBV_ATOMIC_GLOB => Atomicity::Global,
+        _ => Atomicity::None,
     };
     limits
 }

@@ -9,6 +9,12 @@ constants! {
         IBV_TRANSPORT_IWARP = 1,
     }
 
+    // Devices.
+    c_uint {
+        IBV_ATOMIC_HCA = 1,
+        IBV_ATOMIC_GLOB = 2,
+    }
+
     // Ports.
     c_uint {
         IBV_PORT_ACTIVE = 4,
@@ -32,6 +38,7 @@ constants! {
         IBV_ACCESS_LOCAL_WRITE = 1 << 0,
         IBV_ACCESS_REMOTE_WRITE = 1 << 1,
         IBV_ACCESS_REMOTE_READ = 1 << 2,
+        IBV_ACCESS_REMOTE_ATOMIC = 1 << 3,
     }
 
     // Queue pairs.
@@ -71,6 +78,8 @@ constants! {
         IBV_WR_SEND = 2,
         IBV_WR_SEND_WITH_IMM = 3,
         IBV_WR_RDMA_READ = 4,
+        IBV_WR_ATOMIC_CMP_AND_SWP = 5,
+        IBV_WR_ATOMIC_FETCH_AND_ADD = 6,
         IBV_SEND_SIGNALED = 1 << 1,
         IBV_SEND_INLINE = 1 << 3,
     }

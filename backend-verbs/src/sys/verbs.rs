@@ -63,7 +63,9 @@ structures! {
         max_ee_rd_atom: c_int,
         max_res_rd_atom: c_int,
         max_qp_init_rd_atom: c_int,
-        _before_max_pkeys: [c_int; 16],
+        max_ee_init_rd_atom: c_int,
+        atomic_cap: c_uint,
+        _before_max_pkeys: [c_int; 14],
         max_pkeys: u16,
         local_ca_ack_delay: u8,
         phys_port_cnt: u8,
@@ -213,8 +215,11 @@ structures! {
         send_flags: c_uint,
         imm_data: u32,
         remote_addr: u64 = "wr.rdma.remote_addr",
-        rkey: u32 = "wr.rdma.rkey",
-        _other_opcodes: [u64; 9],
+        // Any other request has `wr.rdma.rkey` in its first four bytes.
+        compare_add: u64 = "wr.atomic.compare_add",
+        swap: u64 = "wr.atomic.swap",
+        atomic_rkey: u32 = "wr.atomic.rkey",
+        _other_opcodes: [u64; 7],
     }
 
     whole ibv_recv_wr {

@@ -29,7 +29,7 @@ settings! {
         pub(super) stall_timeout: Duration = Duration::from_secs(10),
         /// What its hello offers. A trace that does not say is of a release that offered nothing.
         #[cfg_attr(feature = "serde", serde(default))]
-        pub(super) features: u16 = Hello::NOTICES,
+        pub(super) features: u16 = Hello::FEATURES,
     }
 }
 

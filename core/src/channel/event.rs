@@ -26,6 +26,6 @@ pub enum Event {
     Granted { connection: ConnectionId, key: Key, handle: RemoteHandle },
     /// The final event of a grant.
     Returned { connection: ConnectionId, key: Key, result: Result<(), WorkError> },
-    /// The final event of a read or write of granted memory.
+    /// The final event of a read, write or atomic on granted memory.
     Transferred { connection: ConnectionId, key: Key, result: Result<(), WorkError> },
 }

@@ -8,7 +8,7 @@ use crate::Interruption;
 use crate::action::Access;
 use crate::id::ConnectionId;
 use crate::time::Instant;
-use crate::work::Segment;
+use crate::work::{Atomic, Segment};
 
 /// A call on a channel, or the answer to a [`Need`]. None holds a user's payload when recorded.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -44,13 +44,16 @@ pub enum Input<'a> {
     EndStream { connection: ConnectionId },
     /// Open the buffer of `key` to the peer.
     Grant { connection: ConnectionId, key: Key, length: u32, access: Access },
-    /// Read granted memory into `segments`, or write it from them.
+    /// Read granted memory into `segments`, or write it from them. With `atomic`, run that on its
+    /// first word instead, and put the old value in the one segment.
     Transfer {
         connection: ConnectionId,
         key: Key,
         handle: RemoteHandle,
         write: bool,
         segments: Cow<'a, [Segment]>,
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+        atomic: Option<Atomic>,
     },
     /// Give a grant back to its owner, once the transfers under way have finished.
     Release { connection: ConnectionId, handle: RemoteHandle },
@@ -102,8 +105,8 @@ impl Input<'_> {
             Self::Grant { connection, key, length, access } => {
                 Input::Grant { connection, key, length, access }
             }
-            Self::Transfer { connection, key, handle, write, segments } => {
-                Input::Transfer { connection, key, handle, write, segments: own(segments) }
+            Self::Transfer { connection, key, handle, write, segments, atomic } => {
+                Input::Transfer { connection, key, handle, write, segments: own(segments), atomic }
             }
             Self::Release { connection, handle } => Input::Release { connection, handle },
             Self::Finish { connection } => Input::Finish { connection },

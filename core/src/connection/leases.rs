@@ -97,6 +97,9 @@ impl Connection {
         if length == 0 {
             return Err(Refusal::EmptyBuffer);
         }
+        if access.remote_atomic() && !self.has_atomics() {
+            return Err(Refusal::AtomicsUnsupported);
+        }
         if self.leases.exposures >= MAX_EXPOSURES {
             return Err(Refusal::TooManyExposures { limit: MAX_EXPOSURES });
         }

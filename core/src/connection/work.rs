@@ -74,6 +74,9 @@ impl Connection {
         if work.fence && queue == Queue::Send {
             ring.mark(sequence, Marks::FENCED);
         }
+        if work.opcode.is_atomic() {
+            ring.mark(sequence, Marks::ATOMIC);
+        }
         if work.opcode.is_answered() && rules.iwarp {
             ring.mark(sequence, Marks::LEASED | Marks::REGISTERING);
             let sink = Purpose::Sink(sequence);
@@ -110,6 +113,10 @@ impl Connection {
             self.ring_mut(queue).blocked = true;
             Refusal::QueueFull
         })
+    }
+
+    pub(super) const fn has_atomics(&self) -> bool {
+        self.queues.rules.atomics
     }
 
     pub(super) fn require_queue_pair(&self) -> Result<(), Refusal> {

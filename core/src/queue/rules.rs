@@ -2,9 +2,9 @@
 
 use crate::Refusal;
 use crate::action::Capacity;
-use crate::device::{Attachment, Transport};
+use crate::device::{Atomicity, Attachment, Transport};
 use crate::operation::Work;
-use crate::vocabulary::work::{Queue, WorkId, WorkRequest};
+use crate::vocabulary::work::{Atomic, Queue, WorkId, WorkRequest};
 
 /// siw sends this much without a copy, and TCP may need the pages after a later request completes.
 const IWARP_ZERO_COPY: u32 = 4096;
@@ -12,6 +12,7 @@ const IWARP_ZERO_COPY: u32 = 4096;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 pub(crate) struct Rules {
     pub iwarp: bool,
+    pub atomics: bool,
     segments: u32,
     read_segments: u32,
     longest: u32,
@@ -28,6 +29,7 @@ impl Rules {
         let read_segments = if iwarp { 1 } else { attachment.limits.read_segments };
         Self {
             iwarp,
+            atomics: attachment.limits.atomicity != Atomicity::None,
             segments: capacity.segments,
             read_segments: read_segments.clamp(1, capacity.segments),
             longest: attachment.max_message,
@@ -55,7 +57,11 @@ impl Rules {
         }
         let most = if opcode.is_answered() { self.read_segments } else { self.segments };
         let longest = if opcode.queue() == Queue::Send { self.longest } else { u32::MAX };
-        if count > 1 && count > most {
+        if opcode.is_atomic() && !self.atomics {
+            return Err(Refusal::AtomicsUnsupported);
+        } else if opcode.is_atomic() && !Atomic::fits(work.remote, count, length) {
+            return Err(Refusal::Misaligned);
+        } else if count > 1 && count > most {
             return Err(Refusal::TooManySegments { count, limit: most });
         } else if length > u64::from(longest) {
             return Err(Refusal::TooLong { length, limit: longest });
@@ -80,6 +86,7 @@ impl Rules {
             immediate: work.immediate,
             remote_key: work.remote.key(),
             remote_address: work.remote.address(),
+            operands: work.operands,
         };
         Ok((request, length))
     }

@@ -23,6 +23,8 @@ bitflags::bitflags! {
         const DEADLINE = 1 << 8;
         const CANCELLED = 1 << 9;
         const TIMED_OUT = 1 << 10;
+        /// Its event is always written out, since the executor has to read its buffer for it.
+        const ATOMIC = 1 << 11;
     }
 }
 

@@ -15,6 +15,7 @@ use crate::failure::Failure;
 use crate::id::{
     AttemptId, CompletionQueueId, DeviceId, DomainId, ListenerId, RegionId, RequestId,
 };
+use crate::work::Opcode;
 
 /// One step for the executor. It answers [`Done::Nothing`] unless the variant says otherwise.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -180,17 +181,36 @@ pub enum Access {
     RemoteWrite,
     /// Read and write it.
     RemoteReadWrite,
+    /// Run atomics on it.
+    RemoteAtomic,
+    /// Read it, write it and run atomics on it.
+    RemoteAll,
 }
 
 impl Access {
     /// Whether a peer may read.
     pub const fn remote_read(self) -> bool {
-        matches!(self, Self::RemoteRead | Self::RemoteReadWrite)
+        matches!(self, Self::RemoteRead | Self::RemoteReadWrite | Self::RemoteAll)
     }
 
     /// Whether a peer may write.
     pub const fn remote_write(self) -> bool {
-        matches!(self, Self::RemoteWrite | Self::RemoteReadWrite)
+        matches!(self, Self::RemoteWrite | Self::RemoteReadWrite | Self::RemoteAll)
+    }
+
+    /// Whether a peer may run atomics.
+    pub const fn remote_atomic(self) -> bool {
+        matches!(self, Self::RemoteAtomic | Self::RemoteAll)
+    }
+
+    /// Whether a peer may aim a request of this kind at it.
+    pub const fn allows(self, opcode: Opcode) -> bool {
+        match opcode {
+            Opcode::Send | Opcode::Receive => false,
+            Opcode::Read => self.remote_read(),
+            Opcode::Write => self.remote_write(),
+            Opcode::FetchAdd | Opcode::CompareSwap => self.remote_atomic(),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use core::net::{IpAddr, Ipv6Addr};
 
 use derive_more::{Debug, Display};
 
+pub use super::atomic::Atomicity;
 use crate::failure::Obstacle;
 pub use crate::id::DeviceId;
 use crate::path::Subnet;
@@ -194,6 +195,9 @@ pub struct Limits {
     /// Whether rdma_cm's events may give a read depth as zero when it is not, as on erdma and irdma.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub omits_read_depths: bool,
+    /// Whether it has atomics, and how atomic they are.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub atomicity: Atomicity,
 }
 
 impl Limits {

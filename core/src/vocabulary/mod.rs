@@ -1,6 +1,7 @@
 //! The plain data that passes between the machines and whoever runs them.
 
 pub mod action;
+mod atomic;
 pub mod carrier;
 pub mod device;
 pub mod failure;

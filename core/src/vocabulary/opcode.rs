@@ -6,7 +6,7 @@ use core::fmt;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Queue {
-    /// Sends, reads and writes.
+    /// Sends, reads, writes and atomics.
     Send,
     /// Receives.
     Receive,
@@ -26,6 +26,10 @@ pub enum Opcode {
     Read,
     /// Write the peer's memory.
     Write,
+    /// Add to a word of the peer's memory, and fetch what it was.
+    FetchAdd,
+    /// Replace such a word if it has a given value, and fetch what it was.
+    CompareSwap,
 }
 
 struct Row {
@@ -37,15 +41,21 @@ struct Row {
 }
 
 impl Opcode {
+    /// Every kind, each at the index that it casts to.
+    pub const ALL: &[Self] =
+        &[Self::Send, Self::Receive, Self::Read, Self::Write, Self::FetchAdd, Self::CompareSwap];
+
     #[rustfmt::skip]
     #[inline]
     const fn row(self) -> Row {
         use Queue::{Receive, Send};
         match self {
-            Self::Send    => Row { name: "send",    queue: Send,    fills: false, remote: false, answered: false },
-            Self::Receive => Row { name: "receive", queue: Receive, fills: true,  remote: false, answered: false },
-            Self::Read    => Row { name: "read",    queue: Send,    fills: true,  remote: true,  answered: true },
-            Self::Write   => Row { name: "write",   queue: Send,    fills: false, remote: true,  answered: false },
+            Self::Send        => Row { name: "send",             queue: Send,    fills: false, remote: false, answered: false },
+            Self::Receive     => Row { name: "receive",          queue: Receive, fills: true,  remote: false, answered: false },
+            Self::Read        => Row { name: "read",             queue: Send,    fills: true,  remote: true,  answered: true },
+            Self::Write       => Row { name: "write",            queue: Send,    fills: false, remote: true,  answered: false },
+            Self::FetchAdd    => Row { name: "fetch-and-add",    queue: Send,    fills: true,  remote: true,  answered: true },
+            Self::CompareSwap => Row { name: "compare-and-swap", queue: Send,    fills: true,  remote: true,  answered: true },
         }
     }
 
@@ -73,6 +83,11 @@ impl Opcode {
     #[inline]
     pub const fn is_answered(self) -> bool {
         self.row().answered
+    }
+
+    /// Whether it is an [`Atomic`](crate::work::Atomic).
+    pub const fn is_atomic(self) -> bool {
+        matches!(self, Self::FetchAdd | Self::CompareSwap)
     }
 }
 

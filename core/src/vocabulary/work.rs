@@ -2,6 +2,7 @@
 
 use core::fmt;
 
+pub use super::atomic::Atomic;
 pub use super::opcode::{Opcode, Queue};
 use crate::id::AttemptId;
 
@@ -113,7 +114,7 @@ pub struct WorkRequest {
     pub id: WorkId,
     /// What to do.
     pub opcode: Opcode,
-    /// Whether success, too, must give a completion. Always so for a receive or read.
+    /// Whether success, too, must give a completion. Always so for a receive, read or atomic.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub signalled: bool,
     /// Whether the device must copy the data during the post.
@@ -124,12 +125,15 @@ pub struct WorkRequest {
     /// Immediate data for a send or write, in host byte order.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub immediate: Option<u32>,
-    /// The key of the peer's memory, for a read or write.
+    /// The key of the peer's memory, for a read, write or atomic.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub remote_key: u32,
-    /// The address of the peer's memory, for a read or write.
+    /// The address of the peer's memory, for a read, write or atomic.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub remote_address: u64,
+    /// The [operands](Atomic::operands) of an atomic.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub operands: [u64; 2],
 }
 
 /// A work completion.

@@ -13,6 +13,7 @@
 //! }
 //! ```
 
+mod atomics;
 mod connecting;
 mod ending;
 mod messages;
@@ -65,13 +66,19 @@ use checks;
 /// Runs every check, on backends in real time.
 ///
 /// `server` opens backends on a host that has a device at `address`, and `client` on one that can
-/// reach it, which may be the same. Where iWARP lacks a feature, the check is that it is refused.
+/// reach it, which may be the same. Where a device lacks a feature, the check is that it is refused.
 pub fn run<B: Backend>(
     mut server: impl FnMut() -> B,
     mut client: impl FnMut() -> B,
     address: IpAddr,
 ) -> Report {
-    let groups = [connecting::checks(), messages::checks(), remote::checks(), ending::checks()];
+    let groups = [
+        connecting::checks(),
+        messages::checks(),
+        remote::checks(),
+        atomics::checks(),
+        ending::checks(),
+    ];
     let results = groups.into_iter().flatten().map(|(name, check)| {
         let result = run_one(check, [server(), client(), server()], address);
         (name, result.err().map(|error| error.to_string()))

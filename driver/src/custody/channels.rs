@@ -24,6 +24,7 @@ pub(crate) enum Use {
     Receive,
     /// A read of this many bytes.
     Read(u32),
+    Atomic,
     /// A receive that was cancelled while its success was queued. Its message has gone back.
     Undone(Interruption),
     /// A receive whose final event is known to be queued.

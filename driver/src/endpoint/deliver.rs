@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use verbatim_core::id::ConnectionId;
-use verbatim_core::{Event as Told, Input, Rejection, Request};
+use verbatim_core::{Event as Told, Input, Rejection, Request, channel};
 
 use super::Endpoint;
+use super::atomics::fetched;
 use super::side::Side;
 use super::work::give_back;
 use crate::backend::Backend;
 use crate::cancel::Watch;
-use crate::custody::{Loan, Receipt};
+use crate::custody::{Loan, Receipt, Use};
 use crate::event::Received;
 use crate::incoming::Unanswered;
 use crate::journal::Entry;
@@ -67,10 +68,20 @@ impl<B: Backend> Endpoint<B> {
             let shelf = &mut side.shelves[opcode.queue() as usize];
             let (buffers, context) = give_back(shelf, &mut self.tap, id, receipt, opcode, result);
             let connection = self.handle(id);
-            return Some(Event::Completed { connection, context, opcode, result, buffers });
+            return Some(match opcode.is_atomic() {
+                true => fetched(connection, context, result.map(drop), buffers),
+                false => Event::Completed { connection, context, opcode, result, buffers },
+            });
         }
         if let Told::Channel(event) = event {
-            return self.channel_event(event).inspect(|event| self.tap.told(event));
+            let is_atomic = matches!(event, channel::Event::Transferred { key, .. }
+                if self.channels.loan(key).is_some_and(|it| it.purpose == Use::Atomic));
+            return match self.channel_event(event).inspect(|event| self.tap.told(event))? {
+                Event::Transferred { connection, context, result, buffers } if is_atomic => {
+                    Some(fetched(connection, context, result, buffers))
+                }
+                event => Some(event),
+            };
         }
         self.tap.note(|| Entry::Event(event.clone()));
         let event = match event {

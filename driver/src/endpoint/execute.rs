@@ -36,7 +36,10 @@ impl<B: Backend> Endpoint<B> {
                 self.allocate_domain(ticket, device, protection)
             }
             (Action::ReleaseDomain { .. }, _) => {
-                let domain = self.side_of(ticket).and_then(|side| side.domain.take());
+                let domain = self.side_of(ticket).and_then(|side| {
+                    side.words.clear();
+                    side.domain.take()
+                });
                 domain.map_or(Ok(()), Domain::release).map(|()| Done::Nothing)
             }
             (Action::Register { domain, memory, length, access }, _) => {

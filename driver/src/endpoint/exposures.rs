@@ -18,6 +18,7 @@ impl<B: Backend> Endpoint<B> {
     /// # Errors
     ///
     /// If the buffer is empty, or shared and to be written, or the connection has no queue pair.
+    /// For atomics, also if the device has none or the buffer does not start at a multiple of 8.
     pub fn expose(
         &mut self,
         connection: Connection,
@@ -27,7 +28,7 @@ impl<B: Backend> Endpoint<B> {
     ) -> Result<Exposure, Refused<Buffers>> {
         let buffers = buffer.into();
         let checked = self.own(connection.tag).map_err(Error::from);
-        let length = match checked.and_then(|()| buffers.exposable(access.remote_write())) {
+        let length = match checked.and_then(|()| buffers.exposable(access)) {
             Ok(length) => length as u64,
             Err(error) => return Err(Refused::new(error, buffers)),
         };

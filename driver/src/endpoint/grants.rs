@@ -40,7 +40,7 @@ impl<B: Backend> Endpoint<B> {
     ) -> Begun {
         let buffers = buffer.into();
         let length = self.own(channel.tag).map_err(Error::from);
-        let length = length.and_then(|()| fit(buffers.exposable(access.remote_write())? as u64));
+        let length = length.and_then(|()| fit(buffers.exposable(access)? as u64));
         let input = |length, key| Input::Grant { connection: channel.id, key, length, access };
         match length {
             Ok(length) => self
@@ -116,7 +116,14 @@ impl<B: Backend> Endpoint<B> {
             Ok(_) => {
                 let (write, segments) = (room.is_none(), segments[..].into());
                 let connection = channel.id;
-                let input = |key| Input::Transfer { connection, key, handle, write, segments };
+                let input = |key| Input::Transfer {
+                    connection,
+                    key,
+                    handle,
+                    write,
+                    segments,
+                    atomic: None,
+                };
                 self.begin(buffers.into(), context, purpose, input).map_err(with_buffers)
             }
             Err(error) => Err(Refused::new(error, buffers)),

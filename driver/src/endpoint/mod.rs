@@ -4,6 +4,7 @@
 //! (`execute`), what comes back is fed in (`turn`), and events get their buffers on the way out
 //! (`deliver`). `work` has all of that for a raw operation, and `serve` for the channels.
 
+mod atomics;
 mod connections;
 mod deliver;
 mod domains;

@@ -195,9 +195,12 @@ impl<B: Backend> Endpoint<B> {
             Told::Transferred { connection, key, result } => {
                 let (payload, context) =
                     self.channels.take(key, result == Err(WorkError::Leaked), |parcel| {
-                        if let Use::Read(length) = parcel.purpose {
-                            parcel.payload.filled(result.map_or(0, |()| length as usize));
-                        }
+                        let length = match parcel.purpose {
+                            Use::Read(length) => length,
+                            Use::Atomic => crate::Atomic::WORD,
+                            _ => return,
+                        };
+                        parcel.payload.filled(result.map_or(0, |()| length as usize));
                     });
                 let (connection, buffers) = (handle(connection), payload.into_buffers());
                 Event::Transferred { connection, context, result, buffers }

@@ -6,7 +6,7 @@ use verbatim_core::id::{ConnectionId, DeviceId};
 use crate::cancel::Watch;
 use crate::custody::Shelf;
 use crate::memory::WeakDomain;
-use crate::{Domain, History, Incoming, Instant, Traffic};
+use crate::{Domain, History, Incoming, Instant, Pool, Traffic};
 
 #[derive(Debug)]
 pub(super) struct Side {
@@ -19,6 +19,8 @@ pub(super) struct Side {
     pub(super) own: WeakDomain,
     /// The buffers of both work queues. They stay with the slot, for events that are still due.
     pub(super) shelves: [Shelf; 2],
+    /// Pages of `domain` for the old values that atomics fetch.
+    pub(super) words: Vec<Pool>,
     pub(super) traffic: Traffic,
     /// The device that `traffic` went over.
     pub(super) device: Option<DeviceId>,
@@ -55,6 +57,7 @@ impl Side {
             given,
             own: WeakDomain::default(),
             shelves: Default::default(),
+            words: Vec::new(),
             traffic: Traffic::default(),
             device: None,
             span: tracing::info_span!("connection", %id),
@@ -72,6 +75,7 @@ impl Side {
 
     /// The engine gives back every share that it can. One that is left has a leaked object in it.
     pub(super) fn replace_domain(&mut self, domain: Option<Domain>) {
+        self.words.clear();
         if let Some(stuck) = std::mem::replace(&mut self.domain, domain) {
             stuck.leak();
         }

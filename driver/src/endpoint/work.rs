@@ -133,6 +133,20 @@ impl<B: Backend> Endpoint<B> {
     #[inline(always)]
     pub fn post(&mut self, connection: Connection, work: Work, context: u64) -> Posted {
         let Work { buffers, order } = work;
+        if order.opcode.is_atomic() {
+            return self.post_atomic(connection, order, context);
+        }
+        self.post_order(connection, order, buffers, context)
+    }
+
+    #[inline(always)]
+    pub(super) fn post_order(
+        &mut self,
+        connection: Connection,
+        order: Order,
+        buffers: Buffers,
+        context: u64,
+    ) -> Posted {
         let posted = match self.desk(connection) {
             Ok(mut desk) => desk.post(order, Loan::new(buffers, context)),
             Err(refusal) => {

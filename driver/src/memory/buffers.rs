@@ -7,7 +7,9 @@ use verbatim_core::work::Segment;
 
 use super::region::Range;
 
-use crate::{Buffer, Domain, Error, ExposedMemory, OpaqueBuffer, SharedBuffer};
+use crate::{
+    Access, Atomic, Buffer, Domain, Error, ExposedMemory, OpaqueBuffer, Refusal, SharedBuffer,
+};
 
 /// What an operation takes, and what its final event gives back in the same shape.
 #[derive(Debug, Default, derive_more::From)]
@@ -50,8 +52,7 @@ impl Piece<'_> {
             _ if domain != Some(self.range.domain()) => Err(Error::ForeignBuffer),
             Some(_) if !self.writable => Err(Error::ReadOnlyBuffer),
             None if u32::try_from(self.contents).is_err() => {
-                Err(crate::Refusal::TooLong { length: self.contents as u64, limit: u32::MAX }
-                    .into())
+                Err(Refusal::TooLong { length: self.contents as u64, limit: u32::MAX }.into())
             }
             _ => Ok(()),
         }
@@ -214,10 +215,16 @@ impl Buffers {
     }
 
     /// How many bytes exposing it would open, if it can be exposed.
-    pub(crate) fn exposable(&self, remote_write: bool) -> Result<usize, Error> {
+    pub(crate) fn exposable(&self, access: Access) -> Result<usize, Error> {
+        let aligned = |span: Span| span.memory.addr().get().is_multiple_of(Atomic::WORD as usize);
         match self {
             Self::Vectored(_) | Self::Mixed(_) => Err(Error::NotContiguous),
-            Self::Shared(_) if remote_write => Err(Error::ReadOnlyBuffer),
+            Self::Shared(_) if access.remote_write() || access.remote_atomic() => {
+                Err(Error::ReadOnlyBuffer)
+            }
+            _ if access.remote_atomic() && !self.front(0).is_none_or(aligned) => {
+                Err(Refusal::Misaligned.into())
+            }
             _ => Ok(self.len()),
         }
     }

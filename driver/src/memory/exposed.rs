@@ -4,11 +4,11 @@
 
 use std::marker::PhantomData;
 use std::ptr::NonNull;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::sync::{Arc, Mutex};
 
 use super::region::Region;
-use crate::{Domain, Error, RemoteMemory, lock};
+use crate::{AtomicWord, Domain, Error, Refusal, RemoteMemory, lock};
 
 /// Memory from [`Domain::expose`], which every peer of the domain can reach until the last clone
 /// is dropped. Clones are the same region, and work on any thread.
@@ -47,6 +47,12 @@ impl ExposedRegion {
     /// Like [`ExposedMemory::copy_in`].
     pub fn copy_in(&self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
         self.with_memory(|mut memory| memory.copy_in(offset, bytes))
+    }
+
+    /// Like [`ExposedMemory::word`].
+    pub fn word(&self, offset: usize) -> Result<AtomicWord<'_>, Error> {
+        let word = self.with_memory(|memory| memory.word(offset).map(|it| it.word))?;
+        Ok(AtomicWord { word, domain: self.domain(), turn: Some(&self.0.turn) })
     }
 
     /// Where its bytes are, for use in place. Peers and other threads may change them at any time.
@@ -115,6 +121,19 @@ impl<'a> ExposedMemory<'a> {
         });
         fence(Ordering::Release);
         Ok(())
+    }
+
+    /// The word at `offset`, for the CPU's own atomics.
+    ///
+    /// # Errors
+    ///
+    /// If it does not lie inside, or 8 does not divide its address.
+    pub fn word(&self, offset: usize) -> Result<AtomicWord<'_>, Error> {
+        let word = self.at(offset, size_of::<u64>())?.cast::<u64>();
+        if !word.cast::<AtomicU64>().is_aligned() {
+            return Err(Refusal::Misaligned.into());
+        }
+        Ok(AtomicWord { word, domain: self.domain, turn: None })
     }
 
     /// The bytes in place.

@@ -18,6 +18,7 @@ mod pool;
 mod region;
 mod shared;
 mod slots;
+mod word;
 
 pub use allocation::Allocation;
 pub use buffer::Buffer;
@@ -32,3 +33,4 @@ pub(crate) use payload::copy;
 pub(crate) use pins::Pin;
 pub use pool::Pool;
 pub use shared::SharedBuffer;
+pub use word::AtomicWord;

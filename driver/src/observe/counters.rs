@@ -79,7 +79,7 @@ pub struct ConnectionCounters {
 /// Finished operations.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Traffic {
-    succeeded: [Tally; 4],
+    succeeded: [Tally; Opcode::ALL.len()],
     failed: u64,
 }
 

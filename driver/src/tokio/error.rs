@@ -22,7 +22,7 @@ pub enum Error {
     /// A message was accepted, but is not known to be delivered.
     #[error("the message was not acknowledged: {0}")]
     Undelivered(Fate),
-    /// A grant, read or write did not succeed.
+    /// A grant, read, write or atomic did not succeed.
     #[error(transparent)]
     Work(WorkError),
     /// The connection under a reconnecting channel broke, and what the call counted on may be lost.

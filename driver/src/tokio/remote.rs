@@ -8,7 +8,9 @@ use super::operation::{Started, Unstarted};
 use super::wait::Topic;
 use super::{Channel, Error, Failed, SendBackend};
 use crate::channel::RemoteHandle;
-use crate::{Access, Buffers, Event, ExposedMemory, Refusal, WorkError};
+use crate::{
+    Access, Atomic, AtomicWord, Buffers, Event, ExposedMemory, Refusal, Refused, WorkError,
+};
 
 type Returned = Result<Buffers, Failed<Buffers>>;
 
@@ -81,6 +83,27 @@ impl<B: SendBackend> Channel<B> {
         poll_fn(|cx| started.poll(cx, returned)).await
     }
 
+    /// Runs `atomic` on the first word of `handle`, and gives what that was before.
+    ///
+    /// # Errors
+    ///
+    /// As for [`atomic_granted`](crate::Endpoint::atomic_granted). If the channel breaks, the error
+    /// says whether it [may have run](WorkError::may_have_run). So may one whose future is dropped.
+    pub async fn atomic(&self, handle: RemoteHandle, atomic: Atomic) -> Result<u64, Error> {
+        let channel = self.connection();
+        let mut started = Unstarted::new(self.endpoint(), channel, Topic::Outgoing, ())
+            .start(|it, (), context| {
+                it.atomic_granted(channel, handle, atomic, context)
+                    .map_err(|error| Refused::new(error, ()))
+            })
+            .await?;
+        let fetched = |event| {
+            let Event::Fetched { result, .. } = event else { return None };
+            Some(result.map_err(|error| Failed::new(Error::Work(error), ())))
+        };
+        Ok(poll_fn(|cx| started.poll(cx, fetched)).await?)
+    }
+
     /// Gives the whole grant that `handle` lies in back to the peer, once your reads and writes of
     /// it have finished.
     ///
@@ -129,6 +152,19 @@ impl<B: SendBackend> Grant<B> {
         self.reach(|mut memory| memory.copy_in(offset, bytes))
     }
 
+    /// Lends `change` the [word](ExposedMemory::word) at `offset`. It must not use the endpoint.
+    ///
+    /// # Errors
+    ///
+    /// As for [`copy_out`](Self::copy_out), or if 8 does not divide the word's address.
+    pub fn with_word<T>(
+        &self,
+        offset: usize,
+        change: impl FnOnce(AtomicWord<'_>) -> T,
+    ) -> Result<T, Error> {
+        self.reach(|memory| memory.word(offset).map(change))
+    }
+
     /// Asks the peer to give it back, and waits for the buffer.
     ///
     /// # Errors
@@ -139,10 +175,10 @@ impl<B: SendBackend> Grant<B> {
         self.await
     }
 
-    fn reach(
+    fn reach<T>(
         &self,
-        copy: impl FnOnce(ExposedMemory<'_>) -> Result<(), crate::Error>,
-    ) -> Result<(), Error> {
+        copy: impl FnOnce(ExposedMemory<'_>) -> Result<T, crate::Error>,
+    ) -> Result<T, Error> {
         Ok(self.started.waiter.endpoint.with(|state| {
             copy(state.endpoint.granted(self.started.operation).ok_or(Refusal::NotGranted)?)
         })?)

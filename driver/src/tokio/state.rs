@@ -125,6 +125,7 @@ impl<B: SendBackend> State<B> {
             Event::Sent { context, .. }
             | Event::Received { context, .. }
             | Event::Returned { context, .. }
+            | Event::Fetched { context, .. }
             | Event::Transferred { context, .. } => match self.operations.get_mut(&context) {
                 Some(progress) => {
                     progress.last_event = Some(event);

@@ -4,7 +4,8 @@
 
 use verbatim_rdma::backend::Backend;
 use verbatim_rdma::channel::{ChannelConfig, Filter, Payload, RemoteHandle};
-use verbatim_rdma::{Access, Connection, Error, Event, Operation, Refusal, WorkError};
+use verbatim_rdma::device::Atomicity;
+use verbatim_rdma::{Access, Atomic, Connection, Error, Event, Operation, Refusal, WorkError};
 
 use super::{A, B, Pair, pattern};
 
@@ -89,4 +90,37 @@ pub fn a_recalled_grant_returns_and_its_handle_is_refused(rig: &mut Pair<impl Ba
     assert_eq!(refusal(rig, handle, false), Refusal::NotGranted.into());
     rig[A].send_copy(a, 0, b"still open").unwrap();
     assert_eq!(rig.receive(B, Filter::ANY).unwrap(), b"still open");
+}
+
+pub fn atomics_run_on_a_grant_that_allows_them_or_are_refused_by_a_device_without(
+    rig: &mut Pair<impl Backend>,
+) {
+    let [a, b] = rig.open(ChannelConfig::new());
+    let (_, plain) = lend(rig, a, &[0; 8], Access::RemoteReadWrite);
+    let refused = rig[B].atomic_granted(b, plain, Atomic::FetchAdd(1), 0).unwrap_err();
+    if rig[A].info(a).unwrap().attachment.unwrap().limits.atomicity == Atomicity::None {
+        let word = rig.copy_of(A, a, &[0; 8]);
+        let granted = Error::from(rig[A].grant(a, word, Access::RemoteAll, 0).unwrap_err());
+        return assert_eq!([refused, granted], [Refusal::AtomicsUnsupported; 2].map(Error::from));
+    }
+    assert_eq!(refused, Refusal::NotAllowed.into());
+
+    let (grant, handle) =
+        lend(rig, a, &[0, 40].map(u64::to_ne_bytes).concat(), Access::RemoteAtomic);
+    let across = rig[B].atomic_granted(b, handle.slice(4, 8).unwrap(), Atomic::FetchAdd(1), 0);
+    assert_eq!(across, Err(Refusal::Misaligned.into()));
+    let second = handle.slice(8, 8).unwrap();
+    for (atomic, old) in
+        [(Atomic::FetchAdd(2), 40), (Atomic::CompareSwap { expected: 42, new: 7 }, 42)]
+    {
+        rig[B].atomic_granted(b, second, atomic, 9).unwrap();
+        let event = rig.take(B, |it| matches!(it, Event::Fetched { .. }));
+        assert!(
+            matches!(event, Event::Fetched { context: 9, result, .. } if result == Ok(old)),
+            "{event:?}"
+        );
+    }
+    assert_eq!(rig[A].granted(grant).unwrap().word(8).unwrap().fetch_add(1), 7);
+    rig[B].release_granted(b, handle).unwrap();
+    assert_eq!(outcome(rig, A), (Ok(()), [0, 8].map(u64::to_ne_bytes).concat()));
 }

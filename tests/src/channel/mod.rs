@@ -26,6 +26,7 @@ macro_rules! channel_scenarios {
             stream::each_direction_of_the_stream_carries_its_bytes_and_then_ends,
             grants::a_peer_reads_writes_and_releases_granted_memory,
             grants::a_recalled_grant_returns_and_its_handle_is_refused,
+            grants::atomics_run_on_a_grant_that_allows_them_or_are_refused_by_a_device_without,
             closing::a_message_sent_before_a_close_is_received_after_it,
             closing::two_sides_that_close_at_once_both_deliver_everything,
             closing::a_forced_close_is_a_reset_and_what_had_arrived_can_be_read,

@@ -4,8 +4,9 @@ use std::io::{ErrorKind, IoSlice};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, ReceiveError, RemoteHandle};
-use verbatim_rdma::tokio::{Error, SendBackend};
-use verbatim_rdma::{Access, Buffers, Cause, Config};
+use verbatim_rdma::device::Atomicity;
+use verbatim_rdma::tokio::{Channel, Error, SendBackend};
+use verbatim_rdma::{Access, Atomic, Buffers, Cause, Config, Refusal};
 
 use super::{Hosts, pattern};
 
@@ -76,6 +77,31 @@ pub async fn granted_memory_is_read_written_and_returned(hosts: Hosts<impl SendB
 
     let grant = a.grant(buffer, Access::RemoteRead).await.unwrap();
     assert_eq!(grant.recall().await.unwrap().len(), 8);
+}
+
+pub async fn tasks_add_to_a_granted_word_unless_the_device_has_no_atomics(
+    hosts: Hosts<impl SendBackend>,
+) {
+    let (a, b) = hosts.pair().await;
+    let word = a.domain().unwrap().register(vec![0; 8]).unwrap();
+    let grant = a.grant(word, Access::RemoteAtomic).await;
+    if a.info().attachment.unwrap().limits.atomicity == Atomicity::None {
+        return assert_eq!(
+            *grant.err().unwrap().error(),
+            Error::Refused(Refusal::AtomicsUnsupported.into())
+        );
+    }
+    let grant = grant.unwrap();
+    a.send_copy(1, &grant.handle().to_bytes()).await.unwrap();
+    let message = b.receive_vec(Filter::ANY).await.unwrap();
+    let handle = RemoteHandle::from_bytes(&message.payload.into_vec()).unwrap();
+
+    let add = |b: Channel<_>| async move { b.atomic(handle, Atomic::FetchAdd(1)).await.unwrap() };
+    let mut olds =
+        (0..600).map(|_| add(b.clone())).collect::<tokio::task::JoinSet<_>>().join_all().await;
+    olds.sort_unstable();
+    assert!(olds.into_iter().eq(0..600));
+    assert_eq!(grant.with_word(0, |word| word.load()), Ok(600));
 }
 
 pub async fn a_dropped_channel_delivers_what_it_had_accepted(hosts: Hosts<impl SendBackend>) {

@@ -17,6 +17,7 @@ macro_rules! scenarios {
             calls::twenty_sizes_arrive_by_tag_and_then_both_sides_close
             calls::masks_and_vectored_forms_match_and_peek_gives_the_length
             calls::granted_memory_is_read_written_and_returned
+            calls::tasks_add_to_a_granted_word_unless_the_device_has_no_atomics
             calls::a_dropped_channel_delivers_what_it_had_accepted
             calls::a_forced_close_fails_every_future_that_waits
             calls::a_rejection_brings_its_data

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use verbatim_core::action::{Action, Done, Memory};
 use verbatim_core::channel::{Event as Told, Input as Call, Key, Need, Place};
 use verbatim_core::id::{AttemptId, ConnectionId, RegionId, Ticket};
-use verbatim_core::work::{Opcode, Segment, WorkId};
+use verbatim_core::work::{Segment, WorkId};
 use verbatim_core::{Event, Input, WorkError};
 use verbatim_rdma::journal::Answer;
 
@@ -97,7 +97,7 @@ impl Operations {
         }
     }
 
-    /// A read or write belongs to the operations in whose segments it starts.
+    /// A read, write or atomic belongs to the operations in whose segments it starts.
     fn note_requests(&mut self, turn: &Turn<'_>) {
         match (call(turn), self.locating) {
             (Some(Call::Transfer { key, segments, .. }), _) => {
@@ -114,7 +114,7 @@ impl Operations {
         };
         let Ok(Answer::Post(attempt, requests)) = &turn.output.reply else { return };
         for (request, pieces) in requests {
-            let (Opcode::Read | Opcode::Write, [piece]) = (request.opcode, &pieces[..]) else {
+            let (true, [piece]) = (request.opcode.is_remote(), &pieces[..]) else {
                 continue;
             };
             let covers = |it: &Segment| {

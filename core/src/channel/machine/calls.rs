@@ -11,6 +11,7 @@ use crate::channel::parts::Cargo;
 use crate::channel::{Claim, Filter, Input, Key, Memory, ReceiveError, Reply};
 use crate::engine::Raw;
 use crate::id::ConnectionId;
+use crate::work::Opcode;
 use crate::{Interruption, Refusal};
 
 #[inline]
@@ -112,9 +113,11 @@ impl Channels {
                 }
                 channel.grants.grant(key, length, access, &mut cx)?;
             }
-            Input::Transfer { connection, key, handle, write, segments } => {
+            Input::Transfer { connection, key, handle, write, segments, atomic } => {
                 let (channel, mut cx) = self.on(connection, raw)?;
-                channel.grants.access(key, handle, write, &segments, &mut cx)?;
+                let moves = if write { Opcode::Write } else { Opcode::Read };
+                let work = atomic.map_or((moves, [0; 2]), |it| (it.opcode(), it.operands()));
+                channel.grants.access(key, handle, work, &segments, &mut cx)?;
                 channel.issue(&mut cx);
             }
             Input::Release { connection, handle } => {

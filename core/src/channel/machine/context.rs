@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use super::hub::{Hub, Operation, Patience};
 use super::link::Link;
-use crate::channel::wire::Frame;
+use crate::channel::wire::{Frame, Hello};
 use crate::channel::{Envelope, Event, Fate, Key, ReceiveError};
 use crate::engine::Raw;
 use crate::time::{Instant, WakeReason};
@@ -117,7 +117,7 @@ impl Context<'_> {
 
     /// Ends a channel whose backlog stays full, and tells the peer why if it can understand that.
     pub fn overrun(&mut self) {
-        if !self.link.has_notices() {
+        if !self.link.has(Hello::NOTICES) {
             self.abort(self.backlog_full());
         } else if self.link.farewell.overrun() {
             self.link.stop_accepting();

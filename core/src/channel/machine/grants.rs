@@ -6,9 +6,10 @@ use super::hub::{Operation, Role};
 use crate::action::Access;
 use crate::channel::memory::Purpose;
 use crate::channel::parts::{Opening, Source, Standing, Table, Transfer};
-use crate::channel::wire::{Frame, OPEN_LIMIT, Violation};
+use crate::channel::wire::{Frame, Hello, OPEN_LIMIT, Violation};
 use crate::channel::{Event, Fate, Key, RemoteHandle};
-use crate::work::{Opcode, RemoteMemory, Segment};
+use crate::device::Atomicity;
+use crate::work::{Atomic, Opcode, RemoteMemory, Segment};
 use crate::{ExposureId, Interruption, Refusal, WorkError};
 
 /// An open grant of the peer's.
@@ -29,6 +30,11 @@ pub(super) struct Grants {
     accesses: u32,
 }
 
+fn has_atomics(cx: &Context) -> bool {
+    let port = cx.info().and_then(|info| info.attachment);
+    cx.link.has(Hello::ATOMICS) && port.is_some_and(|it| it.limits.atomicity != Atomicity::None)
+}
+
 /// The owner's side.
 impl Grants {
     pub fn grant(
@@ -40,6 +46,9 @@ impl Grants {
     ) -> Result<(), Refusal> {
         if access == Access::Local {
             return Err(Refusal::NotAllowed);
+        }
+        if access.remote_atomic() && !has_atomics(cx) {
+            return Err(Refusal::AtomicsUnsupported);
         }
         if self.lent.len() == OPEN_LIMIT.into() {
             return Err(Refusal::TooManyExposures { limit: OPEN_LIMIT.into() });
@@ -192,12 +201,15 @@ impl Grants {
         &mut self,
         key: Key,
         handle: RemoteHandle,
-        write: bool,
+        (opcode, operands): (Opcode, [u64; 2]),
         segments: &[Segment],
         cx: &mut Context,
     ) -> Result<(), Refusal> {
+        if opcode.is_atomic() && cx.link.is_open() && !has_atomics(cx) {
+            return Err(Refusal::AtomicsUnsupported);
+        }
         let grant = self.covering(handle, cx)?;
-        if !(if write { grant.access.remote_write() } else { grant.access.remote_read() }) {
+        if !grant.access.allows(opcode) {
             return Err(Refusal::NotAllowed);
         }
         let length: u64 = segments.iter().map(|segment| u64::from(segment.length)).sum();
@@ -205,11 +217,16 @@ impl Grants {
         if u64::from(length) > handle.len() {
             return Err(Refusal::RemoteTooShort { length, available: handle.len() as u32 });
         }
+        if opcode.is_atomic() && !Atomic::fits(handle.memory, segments.len() as u32, length.into())
+        {
+            return Err(Refusal::Misaligned);
+        }
         grant.transfers += 1;
-        let (source, opcode) =
-            (Source::Grant(handle.id), if write { Opcode::Write } else { Opcode::Read });
         self.accesses += 1;
-        cx.link.transfers.push(Transfer::new(key, source, opcode, segments, &[handle.memory]));
+        let mut transfer =
+            Transfer::new(key, Source::Grant(handle.id), opcode, segments, &[handle.memory]);
+        transfer.operands = operands;
+        cx.link.transfers.push(transfer);
         cx.hub.set(key, Operation::Held(cx.link.id, Role::Access));
 
         Ok(())

@@ -24,6 +24,7 @@ pub struct Transfer {
     pub source: Source,
     pub error: Option<WorkError>,
     pub interrupted: Option<Interruption>,
+    pub operands: [u64; 2],
     opcode: Opcode,
     /// What is left of each side, last first.
     local: SmallVec<[Segment; 1]>,
@@ -50,6 +51,7 @@ impl Transfer {
             source,
             error: None,
             interrupted: None,
+            operands: [0; 2],
             opcode,
             local: local.iter().rev().filter(|segment| segment.length > 0).copied().collect(),
             remote: remote.iter().rev().filter(|range| !range.is_empty()).copied().collect(),
@@ -84,7 +86,9 @@ impl Transfer {
     /// Posts nothing more.
     pub fn stop(&mut self, error: WorkError) {
         if self.error.is_none() || error == WorkError::Leaked {
-            let partly = self.posted > 0 && error == WorkError::NotPosted;
+            // An atomic is one piece, whose fate is its own.
+            let partly =
+                self.posted > 0 && error == WorkError::NotPosted && !self.opcode.is_atomic();
             self.error = Some(if partly { WorkError::Flushed } else { error });
         }
     }
@@ -101,6 +105,7 @@ impl Transfer {
             key: self.key,
             offset: self.posted,
             opcode: self.opcode,
+            operands: self.operands,
             local: Segment { length: length as u32, ..*local },
             remote: remote.slice(0, length)?,
         })
@@ -126,6 +131,7 @@ pub struct Piece {
     pub key: Key,
     pub offset: u32,
     pub opcode: Opcode,
+    pub operands: [u64; 2],
     pub local: Segment,
     pub remote: RemoteMemory,
 }

@@ -33,6 +33,10 @@ pub struct Hello {
 impl Hello {
     /// The feature that adds the frames `Sync`, `Synced` and `Overrun`.
     pub const NOTICES: u16 = 1;
+    /// The feature that lets a grant allow atomics.
+    pub const ATOMICS: u16 = 2;
+    /// All that this release has.
+    pub const FEATURES: u16 = Self::NOTICES | Self::ATOMICS;
     /// How many bytes of the user's a hello can carry.
     pub const DATA_LIMIT: usize = 16;
     /// The shortest receive that a side may post.
@@ -71,7 +75,7 @@ impl Hello {
         if fixed < FIXED || data > Self::DATA_LIMIT || bytes.len() < fixed + data {
             return Err(Violation::Length);
         }
-        let required = u16::from_le_bytes(field(bytes, 10)) & !Self::NOTICES;
+        let required = u16::from_le_bytes(field(bytes, 10)) & !Self::FEATURES;
         if required != 0 {
             return Err(Violation::Features(required));
         }

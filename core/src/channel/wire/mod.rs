@@ -88,7 +88,9 @@ pub(super) fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
 
 /// The byte that stands for `access`.
 pub(super) fn rights(access: Access) -> u8 {
-    u8::from(access.remote_read()) | u8::from(access.remote_write()) << 1
+    u8::from(access.remote_read())
+        | u8::from(access.remote_write()) << 1
+        | u8::from(access.remote_atomic()) << 2
 }
 
 pub(super) const fn rights_of(byte: u8) -> Option<Access> {
@@ -96,6 +98,8 @@ pub(super) const fn rights_of(byte: u8) -> Option<Access> {
         1 => Some(Access::RemoteRead),
         2 => Some(Access::RemoteWrite),
         3 => Some(Access::RemoteReadWrite),
+        4 => Some(Access::RemoteAtomic),
+        7 => Some(Access::RemoteAll),
         _ => None,
     }
 }

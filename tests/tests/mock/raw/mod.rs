@@ -1,6 +1,7 @@
 //! Raw connections, under the faults that people have met with other RDMA transports.
 
 mod addresses;
+mod atomics;
 mod batches;
 mod cancel;
 mod completions;

@@ -49,8 +49,8 @@ pub(super) struct Link {
     was_ready: bool,
     /// Whether no attempt is under way or to come.
     over: bool,
-    /// Whether both sides have the feature of that name.
-    notices: bool,
+    /// Those that both sides have.
+    features: u16,
     /// Whether the peer is waiting for a packet, and whether the next is to ask for one.
     answering: bool,
     asking: bool,
@@ -82,7 +82,7 @@ impl Link {
             accepting: false,
             was_ready: false,
             over: false,
-            notices: false,
+            features: 0,
             answering: false,
             asking: false,
             staged: None,
@@ -99,7 +99,7 @@ impl Link {
     pub fn open(&mut self, hello: &Hello, info: &Info) {
         self.transfers.limit =
             info.attachment.map_or(0, |port| port.max_message).clamp(1, Transfers::PIECE);
-        self.notices = hello.features & self.config.features & Hello::NOTICES != 0;
+        self.features = hello.features & self.config.features;
         // On iWARP the acceptor can send nothing until it has received.
         self.answering = info.role == Role::Connector;
         self.window.open(hello.credits);
@@ -152,8 +152,8 @@ impl Link {
         self.over
     }
 
-    pub const fn has_notices(&self) -> bool {
-        self.notices
+    pub const fn has(&self, feature: u16) -> bool {
+        self.features & feature != 0
     }
 
     /// Whether no message will arrive any more.

@@ -4,7 +4,7 @@ use super::Channel;
 use crate::Cause;
 use crate::channel::machine::context::Context;
 use crate::channel::parts::Direction;
-use crate::channel::wire::{Frame, Frames, Header, OPEN_LIMIT, Violation};
+use crate::channel::wire::{Frame, Frames, Header, Hello, OPEN_LIMIT, Violation};
 
 /// More control frames than this wait only if the peer reuses ids before it has been answered.
 const CONTROL_LIMIT: usize = 8 * OPEN_LIMIT as usize;
@@ -73,7 +73,7 @@ impl Channel {
             Frame::Reclaim { count } => cx.link.window.reclaim(count),
             Frame::Goodbye => self.on_goodbye(cx)?,
             Frame::Finish => self.on_finish(cx)?,
-            Frame::Sync | Frame::Synced | Frame::Overrun { .. } if !cx.link.has_notices() => {
+            Frame::Sync | Frame::Synced | Frame::Overrun { .. } if !cx.link.has(Hello::NOTICES) => {
                 return Err(Violation::Order);
             }
             Frame::Sync => cx.link.tell(Frame::Synced),

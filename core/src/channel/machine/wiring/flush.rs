@@ -145,8 +145,8 @@ impl Channel {
         cx.link.transfers.issue(|piece| {
             let local = [piece.local];
             // The user's memory may be of a kind that the CPU cannot read, so it never goes inline.
-            let work =
-                Work { remote: piece.remote, opaque: true, ..Work::new(piece.opcode, &local) };
+            let (remote, operands) = (piece.remote, piece.operands);
+            let work = Work { remote, operands, opaque: true, ..Work::new(piece.opcode, &local) };
             let context = Purpose::Piece { key: piece.key, offset: piece.offset }.context();
             match cx.raw.poster(id).and_then(|mut poster| poster.post(&work, context)) {
                 Ok(_) => Ok(()),

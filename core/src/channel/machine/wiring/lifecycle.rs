@@ -135,7 +135,7 @@ impl Channel {
         cx.link.open(&hello, info);
         self.liveness.learn(info);
         self.sender.open(&hello);
-        self.stream.open(hello.stream_budget, cx.link.has_notices());
+        self.stream.open(hello.stream_budget, cx.link.has(Hello::NOTICES));
         self.listening = true;
         self.liveness.watch(cx);
         cx.touch();
