@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_uint;
+use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
@@ -11,7 +12,7 @@ use verbatim_rdma::backend::device::DeviceInfo;
 use verbatim_rdma::backend::failure::{Call, Errno, Failure, Obstacle};
 use verbatim_rdma::backend::id::{DeviceId, DomainId, RegionId, RequestId};
 use verbatim_rdma::backend::notice::{DeviceEvent, Notice};
-use verbatim_rdma::backend::{Host, Report};
+use verbatim_rdma::backend::{DmaBuf, Host, Report};
 
 use crate::device::{Device, DeviceList, Identity, Network};
 use crate::error::{OpenError, Result};
@@ -212,17 +213,35 @@ impl SharedHost {
             let range = start.addr()..start.addr().saturating_add(memory.len());
             explain::registration(failure, range, rights & sys::IBV_ACCESS_LOCAL_WRITE == 0)
         })?;
+        Ok(self.keep_region(region, start.expose_provenance() as u64))
+    }
+
+    fn keep_region(&self, region: Region, address: u64) -> Registration {
         // SAFETY: the region is live, and its fields never change.
         let ibv_mr { lkey, rkey, .. } = unsafe { *region.as_ptr() };
         let id = RegionId(fresh_number());
         lock(&self.regions).insert(id, region);
-        Ok(Registration::new(id, start.expose_provenance() as u64, lkey, rkey))
+        Registration::new(id, address, lkey, rkey)
     }
 
     pub fn take_region(&self, id: RegionId) -> Result<Region> {
         self.process.check()?;
         (lock(&self.regions).remove(&id)).ok_or(Failure::new(Call::DeregMr, Errno::ENOENT))
     }
+}
+
+fn rights(access: Access) -> c_uint {
+    let mut rights = sys::IBV_ACCESS_LOCAL_WRITE;
+    if access.remote_read() {
+        rights |= sys::IBV_ACCESS_REMOTE_READ;
+    }
+    if access.remote_write() {
+        rights |= sys::IBV_ACCESS_REMOTE_WRITE;
+    }
+    if access.remote_atomic() {
+        rights |= sys::IBV_ACCESS_REMOTE_ATOMIC;
+    }
+    rights
 }
 
 // SAFETY: each method is the verb itself, on the memory and with the rights that were asked for.
@@ -269,19 +288,9 @@ unsafe impl Host for SharedHost {
         memory: NonNull<[u8]>,
         access: Access,
     ) -> Result<Registration> {
-        let mut rights = sys::IBV_ACCESS_LOCAL_WRITE;
-        if access.remote_read() {
-            rights |= sys::IBV_ACCESS_REMOTE_READ;
-        }
-        if access.remote_write() {
-            rights |= sys::IBV_ACCESS_REMOTE_WRITE;
-        }
-        if access.remote_atomic() {
-            rights |= sys::IBV_ACCESS_REMOTE_ATOMIC;
-        }
         // SAFETY: the caller's promise.
         let pin = |rights| unsafe { self.pin(domain, memory, rights) };
-        match pin(rights) {
+        match pin(rights(access)) {
             // Part of a read-only region, opened to a peer that only reads.
             Err(Failure { obstacle: Some(Obstacle::ReadOnlyMemory), .. })
                 if access == Access::RemoteRead =>
@@ -299,6 +308,25 @@ unsafe impl Host for SharedHost {
     ) -> Result<Registration> {
         // SAFETY: the caller's promise.
         unsafe { self.pin(domain, memory, 0) }
+    }
+
+    unsafe fn register_dma_buf(
+        &self,
+        domain: DomainId,
+        DmaBuf { fd, offset, length }: DmaBuf<'_>,
+        access: Access,
+    ) -> Result<Registration> {
+        let domain = self.domain(domain, Call::RegDmabufMr)?;
+        let functions = sys::DmaBufFunctions::get()
+            .ok_or(Failure::new(Call::RegDmabufMr, Errno::EOPNOTSUPP))?;
+        let (register, rights) = (functions.ibv_reg_dmabuf_mr, rights(access).cast_signed());
+        // SAFETY: the caller's promise, and the handle keeps the domain.
+        let region = unsafe {
+            // The address must have the same place in its page as the offset, so it is the offset.
+            let region = register(domain.as_ptr(), offset, length, offset, fd.as_raw_fd(), rights);
+            Handle::new(self.api, Call::RegDmabufMr, region, domain)
+        }?;
+        Ok(self.keep_region(region, offset))
     }
 
     unsafe fn deregister(&self, region: RegionId) -> Result<()> {

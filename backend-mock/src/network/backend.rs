@@ -12,7 +12,7 @@ use verbatim_core::failure::{Call, Errno, Failure};
 use verbatim_core::id::{AttemptId, DeviceId, DomainId, RegionId, Ticket};
 use verbatim_core::time::Instant;
 use verbatim_core::work::{Batch, Completion};
-use verbatim_rdma::backend::{Backend, Host, PartialPost, Report};
+use verbatim_rdma::backend::{Backend, DmaBuf, Host, PartialPost, Report};
 
 use super::bell::Bell;
 use super::{MockHost, Network, ram};
@@ -72,6 +72,29 @@ unsafe impl Host for SharedHost {
         let action = unsafe { ram::registration(domain, memory, access) };
         let Done::Region(registration) = self.call(&action)? else { unreachable!() };
         Ok(registration)
+    }
+
+    unsafe fn register_dma_buf(
+        &self,
+        domain: DomainId,
+        range: DmaBuf<'_>,
+        access: Access,
+    ) -> Result<Registration, Failure> {
+        let failure = |errno| Failure::new(Call::RegDmabufMr, errno);
+        if !self.network.inspect(|world| world.takes_dma_bufs(self.id, domain)) {
+            return Err(failure(Errno::EOPNOTSUPP));
+        }
+        let (mapping, memory) = ram::map(range).ok_or(failure(Errno::EINVAL))?;
+        // SAFETY: the mapping is kept for as long as the region.
+        let made =
+            unsafe { self.register(domain, memory, access) }.map_err(|it| failure(it.errno))?;
+        self.network.with(|fabric| {
+            let world = &mut fabric.world;
+            world.mark_dma_buf(self.id, made.region);
+            fabric.dma_bufs.retain(|&(host, region, _)| world.is_registered(host, region));
+            fabric.dma_bufs.push((self.id, made.region, mapping));
+        });
+        Ok(made)
     }
 
     unsafe fn deregister(&self, region: RegionId) -> Result<(), Failure> {

@@ -6,9 +6,10 @@ use std::fmt;
 use std::task::Waker;
 use std::time::Duration;
 
+use memmap2::MmapRaw;
 use verbatim_core::action::Action;
 use verbatim_core::failure::{Call, Errno};
-use verbatim_core::id::Ticket;
+use verbatim_core::id::{RegionId, Ticket};
 use verbatim_core::time::Instant;
 use verbatim_core::work::{Batch, Queue};
 use verbatim_rdma::backend::PartialPost;
@@ -92,6 +93,8 @@ pub(crate) struct Fabric {
     held: Vec<Due>,
     pub sleepers: Vec<Sleeper>,
     pub panics: bool,
+    /// The devices' views of dma-bufs. Each is kept while its region may be in use.
+    pub dma_bufs: Vec<(HostId, RegionId, MmapRaw)>,
 }
 
 impl Fabric {
@@ -108,6 +111,7 @@ impl Fabric {
             latency: Duration::from_micros(if real_time { 0 } else { 5 }),
             turbulence: None,
             lateness: None,
+            dma_bufs: Vec::new(),
             traps: Vec::new(),
             sprung: Vec::new(),
             calls: 0,

@@ -1,9 +1,12 @@
 //! The only place where the mock touches its users' memory.
 
+use std::fs::File;
 use std::ptr::{self, NonNull};
 
+use memmap2::{MmapOptions, MmapRaw};
 use verbatim_core::action::{Access, Action, Memory};
 use verbatim_core::id::DomainId;
+use verbatim_rdma::backend::DmaBuf;
 
 use crate::world::Ram;
 
@@ -46,4 +49,13 @@ impl Ram for ProcessRam {
         // SAFETY: the range lies in a live region, and `bytes` is the world's own buffer.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) }
     }
+}
+
+/// Maps a range of any file, which stands for a dma-buf, for the device alone.
+pub(super) fn map(DmaBuf { fd, offset, length }: DmaBuf<'_>) -> Option<(MmapRaw, NonNull<[u8]>)> {
+    let size = File::from(fd.try_clone_to_owned().ok()?).metadata().ok()?.len();
+    offset.checked_add(length as u64).filter(|&end| end <= size)?;
+    let mapping = MmapOptions::new().offset(offset).len(length).map_raw(&fd).ok()?;
+    let memory = NonNull::slice_from_raw_parts(NonNull::new(mapping.as_mut_ptr())?, length);
+    Some((mapping, memory))
 }

@@ -5,7 +5,7 @@ use verbatim_core::failure::Errno;
 use verbatim_core::id::{DeviceId, DomainId, RegionId};
 
 use super::rule::{Stop, Verdict, require, rule};
-use super::{EndpointId, HostId, Resource, World};
+use super::{EndpointId, HostId, Profile, Resource, World};
 
 const PAGE: u64 = 4096;
 
@@ -47,6 +47,7 @@ pub(super) struct Region {
     /// The segments of unfinished work requests that name it.
     pub users: u32,
     leaked: bool,
+    pub dma_buf: bool,
 }
 
 /// A range of a region that has been checked.
@@ -143,7 +144,10 @@ impl World {
         locked.inspect_err(|_| owner.give_back(Resource::Regions, false))?;
         let id = RegionId(owner.fresh_name());
         let start = if let Memory::Operation(start) = memory { start } else { 0 };
-        owner.regions.insert(id, Region { domain, access, start, length, users: 0, leaked: false });
+        owner.regions.insert(
+            id,
+            Region { domain, access, start, length, users: 0, leaked: false, dma_buf: false },
+        );
         self.domain_mut(host, domain)?.users += 1;
         let key = id.0 as u32 * 2;
         Ok(Registration::new(id, address_of(id), key, key + 1))
@@ -176,6 +180,16 @@ impl World {
         host.give_back(Resource::Regions, false);
         host.held[Resource::LockedMemory] -= length.next_multiple_of(PAGE);
         require(!lost, Errno::EIO)
+    }
+
+    pub(crate) fn takes_dma_bufs(&self, host: HostId, domain: DomainId) -> bool {
+        let site =
+            self.host(host).domains.get(&domain).and_then(|it| self.site_of(host, it.device).ok());
+        site.is_none_or(|site| !self.device(site).is(Profile::Iwarp))
+    }
+
+    pub(crate) fn mark_dma_buf(&mut self, host: HostId, region: RegionId) {
+        self.host_mut(host).regions.entry(region).and_modify(|it| it.dma_buf = true);
     }
 
     /// The range that a key opens, if it lies inside its region. Remote keys are the odd ones.

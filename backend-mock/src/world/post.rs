@@ -146,6 +146,7 @@ impl World {
             rule(same_domain, "a segment's region is in the queue pair's protection domain")?;
             let lands = !iwarp || opcode != Opcode::Read || region.access.remote_write();
             rule(lands, "an iWARP read lands in a region with remote write access")?;
+            rule(!request.inline || !region.dma_buf, "a dma-buf is not sent inline, by the CPU")?;
             spans.push(span);
         }
         let length: u64 = segments.iter().map(|segment| u64::from(segment.length)).sum();

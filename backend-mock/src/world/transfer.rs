@@ -300,8 +300,12 @@ impl World {
         let copied = (1..=COPIED_BY_CPU).contains(&length)
             && !capacity.opaque_receives
             && !self.device(site).is(Profile::Iwarp);
-        let ranges = &self.host(site.host).device_memory;
-        if copied && spans.iter().any(|span| ranges.iter().any(|range| range.contains(&span.at))) {
+        let host = self.host(site.host);
+        let is_the_devices = |span: &Span| {
+            host.device_memory.iter().any(|range| range.contains(&span.at))
+                || host.regions.get(&span.region).is_some_and(|region| region.dma_buf)
+        };
+        if copied && spans.iter().any(is_the_devices) {
             let rule =
                 "memory that the CPU cannot write is received into only where that was asked for";
             self.failure(site.host, Call::PostRecv, Stop::Broke(rule));

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use verbatim_rdma::backend::work::Status;
 
-use super::{cm, constants, mlx5, verbs};
+use super::{cm, constants, dma_buf, mlx5, verbs};
 
 pub(super) struct Structure {
     pub name: &'static str,
@@ -88,7 +88,7 @@ fn c_type(rust: &str) -> String {
         "c_uint" => "unsigned".into(),
         "isize" => "ssize_t".into(),
         "usize" => "size_t".into(),
-        "u8" | "u16" | "u32" => format!("uint{}_t", &rust[1..]),
+        "u8" | "u16" | "u32" | "u64" => format!("uint{}_t", &rust[1..]),
         structure => format!("struct {structure}"),
     }
 }
@@ -130,7 +130,9 @@ fn compile(claims: &[String]) -> Result<(), String> {
 #[ignore = "needs a C compiler and rdma-core's headers"]
 fn every_size_offset_constant_and_signature_matches_the_headers() {
     let structures = verbs::STRUCTURES.iter().chain(cm::STRUCTURES).chain(mlx5::STRUCTURES);
-    let functions = verbs::FUNCTIONS.iter().chain(cm::FUNCTIONS).chain(mlx5::FUNCTIONS);
+    let functions = [verbs::FUNCTIONS, cm::FUNCTIONS, mlx5::FUNCTIONS, dma_buf::FUNCTIONS]
+        .into_iter()
+        .flatten();
     let statuses = STATUSES.iter().map(|(name, status)| (*name, status.0.into()));
     let constants = constants::CONSTANTS.iter().copied().chain(statuses);
     let claims: Vec<_> = (structures.flat_map(structure_claims))

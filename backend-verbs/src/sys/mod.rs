@@ -11,6 +11,7 @@
 mod declare;
 mod cm;
 mod constants;
+mod dma_buf;
 mod inline;
 #[cfg(test)]
 mod layout;
@@ -18,4 +19,4 @@ mod library;
 mod mlx5;
 mod verbs;
 
-pub(crate) use self::{cm::*, constants::*, inline::*, library::*, mlx5::*, verbs::*};
+pub(crate) use self::{cm::*, constants::*, dma_buf::*, inline::*, library::*, mlx5::*, verbs::*};

@@ -94,6 +94,7 @@ calls! {
     AllocPd = "ibv_alloc_pd",
     DeallocPd = "ibv_dealloc_pd",
     RegMr = "ibv_reg_mr",
+    RegDmabufMr = "ibv_reg_dmabuf_mr",
     DeregMr = "ibv_dereg_mr",
     CreateCompChannel = "ibv_create_comp_channel",
     CreateCq = "ibv_create_cq",
@@ -176,6 +177,12 @@ impl Failure {
             (Call::RegMr, Errno::ENOMEM | Errno::EPERM) => Obstacle::LockedMemory.remedy(),
             (Call::RegMr, Errno::EFAULT) => {
                 "check that all of the memory is mapped, and is not past the end of its file"
+            }
+            (Call::RegDmabufMr, Errno::EOPNOTSUPP) => {
+                "this device, the kernel or rdma-core (before 34) has no dma-buf: use host memory"
+            }
+            (Call::RegDmabufMr, Errno::EINVAL) => {
+                "check that the descriptor is a dma-buf, and that the range lies inside it"
             }
             (Call::CreateQp | Call::CreateCq, Errno::ENOMEM | Errno::ENOSPC) => {
                 "close some connections, use smaller depths, or raise `ulimit -l`"

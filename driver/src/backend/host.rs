@@ -1,12 +1,24 @@
 //! The part of a backend that any thread may use.
 
 use std::fmt::Debug;
+use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 
 use super::action::{Access, Registration};
 use super::device::DeviceInfo;
-use super::failure::Failure;
+use super::failure::{Call, Errno, Failure};
 use super::id::{DeviceId, DomainId, RegionId};
+
+/// A range of a dma-buf.
+#[derive(Debug, Clone, Copy)]
+pub struct DmaBuf<'a> {
+    /// The whole dma-buf.
+    pub fd: BorrowedFd<'a>,
+    /// Where the range starts.
+    pub offset: u64,
+    /// Its length in bytes.
+    pub length: usize,
+}
 
 /// Devices, protection domains and registrations, which outlive any one endpoint.
 ///
@@ -63,6 +75,21 @@ pub unsafe trait Host: Debug + Send + Sync {
     ) -> Result<Registration, Failure> {
         // SAFETY: the caller's promise.
         unsafe { self.register(domain, memory, Access::Local) }
+    }
+
+    /// `ibv_reg_dmabuf_mr`, with local write access. The default refuses.
+    ///
+    /// # Safety
+    ///
+    /// `domain` must be live, and the device free to write the range until it is deregistered.
+    unsafe fn register_dma_buf(
+        &self,
+        domain: DomainId,
+        memory: DmaBuf<'_>,
+        access: Access,
+    ) -> Result<Registration, Failure> {
+        let _ = (domain, memory, access);
+        Err(Failure::new(Call::RegDmabufMr, Errno::EOPNOTSUPP))
     }
 
     /// `ibv_dereg_mr`.

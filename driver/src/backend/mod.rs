@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 pub use any::AnyBackend;
-pub use host::Host;
+pub use host::{DmaBuf, Host};
 pub use mailbox::Mailbox;
 pub use verbatim_core::{action, carrier, device, failure, id, notice, time, work};
 

@@ -44,7 +44,8 @@ impl<B: Backend> Endpoint<B> {
             }
             (Action::Register { domain, memory, length, access }, _) => {
                 match self.start_registration(ticket, domain, memory, length as usize, access) {
-                    Ok(()) => return,
+                    Ok(None) => return,
+                    Ok(Some(made)) => Ok(Done::Region(made)),
                     Err(failure) => Err(failure),
                 }
             }

@@ -7,20 +7,22 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::ptr::NonNull;
 
-use verbatim_core::action::{Done, Memory, Outcome};
+use verbatim_core::action::{Done, Memory, Outcome, Registration};
 use verbatim_core::channel::Place;
 use verbatim_core::failure::{Call, Errno, Failure};
 use verbatim_core::id::{DomainId, Owner, RegionId, Ticket};
 
 use super::Endpoint;
 use crate::backend::Backend;
-use crate::memory::{Pin, Span};
+use crate::custody::Parcel;
+use crate::memory::{Payload, Pin, Span};
 use crate::{Access, Allocation, Buffers, Domain, ExposedMemory};
 
 #[derive(Debug)]
 struct Lease {
     domain: Domain,
-    pin: Pin,
+    /// A dma-buf has none.
+    pin: Option<Pin>,
     /// Its connection's slot, if it counts toward that one's share.
     share: Option<usize>,
     /// The memory, if that is the endpoint's own: scratch for the engine, or a twin.
@@ -61,7 +63,7 @@ impl Leases {
     fn begin(&mut self, ticket: Ticket, lease: Lease) {
         if let Some(slot) = lease.share {
             self.shares.resize(self.shares.len().max(slot + 1), 0);
-            self.shares[slot] += lease.pin.bytes();
+            self.shares[slot] += lease.pin.as_ref().map_or(0, Pin::bytes);
         }
         if let Some((original, twin)) = lease.original.zip(lease.own.as_ref()) {
             self.twins.insert(original.addr().get(), twin.memory().expose_provenance().get());
@@ -81,7 +83,7 @@ impl Leases {
             return mem::forget(self.live.insert(registration.region, lease));
         }
         if let Some(slot) = lease.share {
-            self.shares[slot] -= lease.pin.bytes();
+            self.shares[slot] -= lease.pin.as_ref().map_or(0, Pin::bytes);
         }
         if let Some((original, twin)) = lease.original.zip(lease.own.as_ref()) {
             self.twins.remove(&original.addr().get());
@@ -111,6 +113,7 @@ const unsafe fn copy(from: NonNull<[u8]>, to: NonNull<[u8]>) {
 }
 
 impl<B: Backend> Endpoint<B> {
+    /// Gives the result if that does not come from the backend later.
     pub(super) fn start_registration(
         &mut self,
         ticket: Ticket,
@@ -118,7 +121,7 @@ impl<B: Backend> Endpoint<B> {
         memory: Memory,
         length: usize,
         access: Access,
-    ) -> Result<(), Failure> {
+    ) -> Result<Option<Registration>, Failure> {
         let invalid = Failure::new(Call::RegMr, Errno::EINVAL);
         let Owner::Attempt(attempt) = ticket.owner else { return Err(invalid) };
         let slot = attempt.slot();
@@ -143,6 +146,23 @@ impl<B: Backend> Endpoint<B> {
             }
             (None, None) => None,
         };
+        if let Some((key, Span { memory, opaque: true, .. })) = key.zip(lent) {
+            let buffers = match place {
+                Some(Place::Buffer { key, .. }) => match self.channels.loan(key) {
+                    Some(Parcel { payload: Payload::Registered(buffers), .. }) => Some(&*buffers),
+                    _ => None,
+                },
+                _ => self.loan(slot, key).map(|loan| &loan.buffers),
+            };
+            if let Some(range) = buffers.and_then(|it| it.dma_buf(memory)) {
+                // SAFETY: the loan keeps the memory, and the lease the domain, until this has gone.
+                let made = unsafe { domain.host().register_dma_buf(id, range, access) }?;
+                let lease = Lease { domain, pin: None, share: None, own: None, original: None };
+                self.leases.begin(ticket, lease);
+                self.leases.settle(ticket, &Ok(Done::Region(made)));
+                return Ok(Some(made));
+            }
+        }
         let lingers =
             || access != Access::Local && self.host.transfers_outlive_keys(domain.device());
         let (own, original) = match lent {
@@ -157,11 +177,11 @@ impl<B: Backend> Endpoint<B> {
         };
         let bytes = own.as_ref().map(Allocation::memory).or(lent.map(|span| span.memory));
         let bytes = bytes.ok_or(invalid)?;
-        let pin = domain.pins().charge(bytes);
+        let pin = Some(domain.pins().charge(bytes));
         self.leases.begin(ticket, Lease { domain, pin, share, own, original });
         // SAFETY: the lease keeps the domain, and it or a loan the memory, until this registration
         // has failed or gone.
         unsafe { self.backend.register(ticket, id, bytes, access) };
-        Ok(())
+        Ok(None)
     }
 }

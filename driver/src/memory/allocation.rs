@@ -2,12 +2,14 @@
 
 use std::alloc::{self, Layout};
 use std::any::Any;
+use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
 
 use memmap2::{MmapOptions, MmapRaw};
 use verbatim_core::failure::{Call, Errno, Failure};
 
 use crate::Error;
+use crate::backend::DmaBuf;
 use crate::error::failure;
 
 /// Up to this length, a mapping would cost more than all else about the memory.
@@ -35,6 +37,12 @@ enum Owner {
         capacity: usize,
     },
     Foreign(#[expect(dead_code, reason = "it frees on drop")] Box<dyn Any + Send + Sync>),
+    /// Addresses that stand for a range of a dma-buf, and that fault if the CPU touches them.
+    DmaBuf {
+        fd: OwnedFd,
+        offset: u64,
+        _addresses: MmapRaw,
+    },
 }
 
 // SAFETY: it owns its bytes, and has no method that reaches them through `&self`.
@@ -81,6 +89,36 @@ impl Allocation {
         let start = start.ok_or(Failure::new(Call::Mmap, Errno::ENOMEM))?;
         let memory = NonNull::slice_from_raw_parts(start, length);
         Ok(Self { memory, owner: Owner::Block(layout) })
+    }
+
+    pub(super) fn standing_for(DmaBuf { fd, offset, length }: DmaBuf<'_>) -> Result<Self, Error> {
+        if length == 0
+            || isize::try_from(length).is_err()
+            || offset.checked_add(length as u64).is_none()
+        {
+            return Err(Error::BadSize);
+        }
+        let fd = fd.try_clone_to_owned().map_err(|error| failure(Call::RegDmabufMr, &error))?;
+        let pages = MmapOptions::new().len(length).no_reserve_swap().map_anon();
+        let pages = MmapRaw::from(pages.map_err(|error| failure(Call::Mmap, &error))?);
+        // SAFETY: the mapping is new, and nothing refers to it.
+        if unsafe { libc::mprotect(pages.as_mut_ptr().cast(), length, libc::PROT_NONE) } != 0 {
+            return Err(failure(Call::Mmap, &std::io::Error::last_os_error()).into());
+        }
+        let start = NonNull::new(pages.as_mut_ptr()).ok_or(Error::BadSize)?;
+        let memory = NonNull::slice_from_raw_parts(start, length);
+        Ok(Self { memory, owner: Owner::DmaBuf { fd, offset, _addresses: pages } })
+    }
+
+    /// What `part` stands for, if this is a dma-buf and that starts in it.
+    pub(super) fn dma_buf(&self, part: NonNull<[u8]>) -> Option<DmaBuf<'_>> {
+        let Owner::DmaBuf { fd, offset, .. } = &self.owner else { return None };
+        let at = part
+            .addr()
+            .get()
+            .checked_sub(self.memory.addr().get())
+            .filter(|&at| at < self.len())?;
+        Some(DmaBuf { fd: fd.as_fd(), offset: offset + at as u64, length: part.len() })
     }
 
     pub(super) fn foreign(memory: NonNull<[u8]>, owner: Box<dyn Any + Send + Sync>) -> Self {
@@ -143,7 +181,7 @@ impl Drop for Allocation {
             Owner::Heap { capacity } => drop(unsafe { Vec::from_raw_parts(start, 0, capacity) }),
             // SAFETY: `local` allocated it with this layout.
             Owner::Block(layout) => unsafe { alloc::dealloc(start, layout) },
-            Owner::Pages(_) | Owner::Foreign(_) => {}
+            Owner::Pages(_) | Owner::Foreign(_) | Owner::DmaBuf { .. } => {}
         }
     }
 }

@@ -7,6 +7,7 @@ use verbatim_core::work::Segment;
 
 use super::region::Range;
 
+use crate::backend::DmaBuf;
 use crate::{
     Access, Atomic, Buffer, Domain, Error, ExposedMemory, OpaqueBuffer, Refusal, SharedBuffer,
 };
@@ -227,6 +228,13 @@ impl Buffers {
             }
             _ => Ok(self.len()),
         }
+    }
+
+    /// What `part` stands for, if it lies in one of these that is a dma-buf.
+    pub(crate) fn dma_buf(&self, part: NonNull<[u8]>) -> Option<DmaBuf<'_>> {
+        let mut found = None;
+        self.for_each(&mut |piece| found = found.or(piece.range.dma_buf(part)));
+        found
     }
 
     /// The first `length` bytes of the first piece that has room, for a registration of their own.

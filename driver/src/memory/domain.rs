@@ -1,6 +1,7 @@
 //! A protection domain: the source of all registered memory.
 
 use std::mem;
+use std::os::fd::AsFd;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, Weak};
 
@@ -11,7 +12,7 @@ use verbatim_core::id::{DeviceId, DomainId};
 use super::pins::Pins;
 use super::region::{Range, Region};
 use super::{OpaqueBuffer, SharedBuffer};
-use crate::backend::Host;
+use crate::backend::{DmaBuf, Host};
 use crate::{Access, Allocation, Buffer, Error, ExposedRegion, Pool, Protection, Refused, lock};
 
 /// A protection domain on one device. A connection can use only memory of its own domain.
@@ -143,6 +144,29 @@ impl Domain {
         Ok(OpaqueBuffer(Range::whole(region)))
     }
 
+    /// Registers `length` bytes at `offset` in a dma-buf, such as a GPU's driver exports. The buffer
+    /// keeps a descriptor of its own. It is not locked memory, and the CPU never touches it.
+    ///
+    /// # Errors
+    ///
+    /// If the range is empty or does not lie inside. With `EOPNOTSUPP` if the device has no dma-buf.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else may use a part of that memory while an operation or a peer has it.
+    pub unsafe fn register_dma_buf(
+        &self,
+        fd: impl AsFd,
+        offset: u64,
+        length: usize,
+    ) -> Result<OpaqueBuffer, Error> {
+        let range = DmaBuf { fd: fd.as_fd(), offset, length };
+        let memory = Allocation::standing_for(range)?;
+        // SAFETY: the caller's promise.
+        let result = unsafe { self.0.host.register_dma_buf(self.0.id, range, Access::Local) };
+        Ok(OpaqueBuffer(Range::whole(self.region_from(memory, result)?)))
+    }
+
     /// Registers `length` zeros that stay open to every peer of this domain.
     ///
     /// # Errors
@@ -200,7 +224,7 @@ impl Domain {
         &self.0.pins
     }
 
-    pub(super) fn host(&self) -> &dyn Host {
+    pub(crate) fn host(&self) -> &dyn Host {
         &*self.0.host
     }
 

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use super::region::Range;
 use crate::{Domain, Error};
 
-/// A range of memory from [`Domain::register_opaque`], such as a GPU's.
+/// A range of memory from [`Domain::register_opaque`] or [`Domain::register_dma_buf`], such as a GPU's.
 ///
 /// Every operation uses all of it, and none sends it inline. Split it to use less.
 #[derive(derive_more::Debug)]
@@ -24,7 +24,7 @@ impl OpaqueBuffer {
     }
 
     /// Where it is, if it was registered by its address. No device uses this memory while you have
-    /// the buffer.
+    /// the buffer. For a dma-buf these are addresses that stand for it, and fault.
     pub fn as_ptr(&self) -> NonNull<[u8]> {
         self.0.memory(usize::MAX)
     }

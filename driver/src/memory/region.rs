@@ -9,6 +9,7 @@ use verbatim_core::work::Segment;
 
 use super::Pin;
 use super::slots::Slots;
+use crate::backend::DmaBuf;
 use crate::{Allocation, Domain, Error};
 
 #[derive(Debug)]
@@ -24,7 +25,8 @@ pub(super) struct Region {
 
 impl Region {
     pub(super) fn new(domain: Domain, memory: Allocation, registration: Registration) -> Self {
-        let pin = Some(domain.pins().charge(memory.memory()));
+        let pinned = Some(memory.memory()).filter(|&all| memory.dma_buf(all).is_none());
+        let pin = pinned.map(|all| domain.pins().charge(all));
         Self { domain, registration, memory, pin, slots: Slots::default() }
     }
 
@@ -108,6 +110,10 @@ impl Range {
         let Registration { address, local_key: key, .. } = self.region.registration;
         let length = u32::try_from(length.min(self.length)).unwrap_or(u32::MAX);
         Segment { address: address.wrapping_add(self.offset as u64), length, key }
+    }
+
+    pub(super) fn dma_buf(&self, part: NonNull<[u8]>) -> Option<DmaBuf<'_>> {
+        self.region.memory.dma_buf(part)
     }
 
     /// A second claim on `length` of its bytes from `start`. The caller sees to it that claims

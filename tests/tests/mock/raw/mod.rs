@@ -6,6 +6,7 @@ mod batches;
 mod cancel;
 mod completions;
 mod devices;
+mod dma_buf;
 mod failed_connects;
 mod hardware;
 mod listeners;

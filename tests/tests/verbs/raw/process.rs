@@ -148,3 +148,15 @@ fn a_read_only_mapping_is_a_source_for_sends_and_reads_and_asking_for_more_is_na
     assert_eq!(rig.contents(server, Opcode::Read)?, contents);
     rig.shut_down()
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_software_device_refuses_a_dma_buf_and_says_why() -> Checked {
+    let mut endpoint = Endpoint::new(Verbs::open()?)?;
+    let (domain, file) =
+        (endpoint.shared_domain(endpoint.devices()?[0].id)?, tempfile::tempfile()?);
+    // SAFETY: nothing else uses the file.
+    let error = unsafe { domain.register_dma_buf(&file, 0, 4096) }.unwrap_err();
+    assert!(error.to_string().contains("has no dma-buf"), "{error}");
+    Ok(())
+}
