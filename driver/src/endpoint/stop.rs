@@ -43,7 +43,6 @@ impl<B: Backend> Endpoint<B> {
         self.execute_actions();
         self.cancel_receives();
         for connection in open {
-            // One that is closing already lingers all the same.
             let _ = self.ask(channel::Input::Linger { connection }, Bytes::None);
         }
         loop {

@@ -124,13 +124,16 @@ impl Channels {
                 let (channel, mut cx) = self.on(connection, raw)?;
                 channel.grants.release(handle, &mut cx)?;
             }
-            Input::Finish { connection } | Input::Linger { connection } => {
+            Input::Finish { connection } => {
                 let (channel, mut cx) = self.on(connection, raw)?;
-                if matches!(input, Input::Linger { .. }) {
-                    channel.liveness.linger();
-                    cx.touch();
-                }
                 channel.finish(&mut cx)?;
+            }
+            Input::Linger { connection } => {
+                let (channel, mut cx) = self.on(connection, raw)?;
+                channel.liveness.linger();
+                cx.touch();
+                // One that is closing already lingers all the same.
+                let _ = channel.finish(&mut cx);
             }
             Input::Segments(segments) => self.segments(&segments, raw),
             Input::Packet(packet) => self.packet(packet.bytes(), raw),
