@@ -9,6 +9,7 @@ mod ping;
 mod replay;
 mod serve;
 mod sim;
+mod size;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -43,7 +43,7 @@ pub struct Bench {
     raw: bool,
     /// The size of each message, up to 64 MiB [default: 64, or 1 MiB for bandwidth]
     #[arg(long, value_name = "BYTES")]
-    #[arg(value_parser = value_parser!(u32).range(..=i64::from(Request::MAX_SIZE)))]
+    #[arg(value_parser = crate::size::up_to(Request::MAX_SIZE))]
     size: Option<u32>,
     /// How many operations to time [default: 10000 for latency, 100000 for rate, otherwise 200]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..1 << 48))]
@@ -57,7 +57,7 @@ pub struct Bench {
     read: bool,
     /// On a channel, the longest message that is copied; a longer one goes by rendezvous
     #[arg(long, value_name = "BYTES", default_value_t = ChannelConfig::EAGER_LIMIT)]
-    #[arg(conflicts_with = "raw", value_parser = value_parser!(u32).range(..=128 << 10))]
+    #[arg(conflicts_with = "raw", value_parser = crate::size::up_to(128 << 10))]
     eager_limit: u32,
     /// Poll without sleeping
     #[arg(long)]

@@ -29,7 +29,7 @@ pub struct Ping {
     count: u64,
     /// The size of each, up to 64 MiB
     #[arg(long, value_name = "BYTES", default_value_t = 64)]
-    #[arg(value_parser = value_parser!(u32).range(..=i64::from(Request::MAX_SIZE)))]
+    #[arg(value_parser = crate::size::up_to(Request::MAX_SIZE))]
     size: u32,
     /// How long the connect, and each echo, may take
     #[arg(long, value_name = "SECS", default_value = "10", value_parser = seconds)]

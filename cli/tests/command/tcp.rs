@@ -44,6 +44,17 @@ fn every_size_from_nothing_to_64_mib_is_echoed() {
 }
 
 #[test]
+fn a_size_may_have_a_unit() {
+    let server = Server::start("127.0.0.1");
+    for (text, size) in [("2kB", 2000), ("2KiB", 2048), ("0.5mb", 500_000), ("0B", 0)] {
+        assert_eq!(
+            server.visit(&format!("ping --json --count 1 --size {text}")).succeeded().json()["size"],
+            size
+        );
+    }
+}
+
+#[test]
 fn every_benchmark_runs() {
     let server = Server::start("127.0.0.1");
     for test in ["latency", "rate", "connect", "bandwidth"] {
