@@ -9,6 +9,7 @@ use verbatim_core::action::Action;
 use verbatim_core::id::{Owner, Ticket};
 use verbatim_core::time::Wake;
 use verbatim_core::{Connection, Input, State};
+use verbatim_rdma::journal::Answer;
 
 use super::lifecycle::subject;
 use super::staleness::slot_of;
@@ -42,6 +43,10 @@ impl Progress {
             if matches!(action, Action::CreateCompletionQueue { .. }) {
                 self.shared.insert(*ticket);
             }
+        }
+        if let Ok(Answer::Post(_, requests)) = &turn.output.reply {
+            let last = requests.last().map(|(request, _)| request);
+            ensure!(last.is_none_or(|it| it.signalled), "nothing will say that {last:?} is done");
         }
         let touched = named.into_iter().chain(turn.output.events.iter().filter_map(subject));
         touched
