@@ -23,6 +23,7 @@ pages! {
     errors: "errors.md",
     fuzzing: "fuzzing.md",
     getting_started: "getting-started.md",
+    keys: "keys.md",
     lab: "lab.md",
     lifecycle: "lifecycle.md",
     limits: "limits.md",

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::Waker;
 
-use verbatim_rdma::backend::action::{Access, Action, CmId, Done, Outcome, Transition};
+use verbatim_rdma::backend::action::{Access, Action, CmId, Done, KeyConfig, Outcome, Transition};
 use verbatim_rdma::backend::failure::{Call, Errno, Failure};
 use verbatim_rdma::backend::id::{AttemptId, CompletionQueueId, DomainId, ListenerId, Ticket};
 use verbatim_rdma::backend::notice::CmEvent;
@@ -255,7 +255,18 @@ unsafe impl Backend for Tcp {
         access: Access,
     ) {
         // SAFETY: the caller's promise.
-        let outcome = unsafe { self.context.host.register(domain, memory, access) };
+        unsafe { self.register_key(ticket, domain, memory, access.into()) }
+    }
+
+    unsafe fn register_key(
+        &mut self,
+        ticket: Ticket,
+        domain: DomainId,
+        memory: NonNull<[u8]>,
+        key: KeyConfig,
+    ) {
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { self.context.host.register_key(domain, memory, key) };
         self.context.reports.push_back(Report::Outcome(ticket, outcome.map(Done::Region)));
     }
 

@@ -7,9 +7,9 @@ use std::sync::{
     Arc, LazyLock, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard,
 };
 
-use verbatim_rdma::backend::action::{Access, Registration};
+use verbatim_rdma::backend::action::{Access, KeyConfig, Registration};
 use verbatim_rdma::backend::device::{
-    Attachment, DeviceInfo, Limits, Mtu, PortInfo, ReadDepths, Transport,
+    Attachment, DeviceInfo, Invalidation, Limits, Mtu, PortInfo, ReadDepths, Transport,
 };
 use verbatim_rdma::backend::failure::{Call, Errno, Failure};
 use verbatim_rdma::backend::id::{DeviceId, DomainId, RegionId, RequestId};
@@ -84,6 +84,35 @@ impl SharedHost {
         self.tables().domains.get(&id).cloned().ok_or(Failure::new(call, Errno::EINVAL))
     }
 
+    /// # Safety
+    ///
+    /// As for [`Host::register`].
+    pub(crate) unsafe fn register_key(
+        &self,
+        domain: DomainId,
+        memory: NonNull<[u8]>,
+        config: KeyConfig,
+    ) -> Result<Registration, Failure> {
+        let domain = self.domain(domain, Call::RegMr)?;
+        // A key has only 32 bits, so the address is a secret too. It tells nothing of the real one.
+        let (key, address) = loop {
+            let mut random = [[0; 8]; 2];
+            getrandom::fill(random.as_flattened_mut())
+                .map_err(|error| failure_of(Call::RegMr, &io::Error::from(error)))?;
+            let [key, address] = random.map(u64::from_ne_bytes);
+            let secret = address & RANDOM_ADDRESS | memory.addr().get() as u64 & 0xfff;
+            let address = config.address.unwrap_or(secret);
+            // SAFETY: the caller keeps the memory valid until `deregister` has dropped this.
+            let storage = unsafe { Registered::new(memory, config.access != Access::Local) };
+            if domain.write().insert(key as u32, address, config, storage) {
+                break (key as u32, address);
+            }
+        };
+        let region = RegionId(self.name());
+        self.tables().regions.insert(region, (domain, key));
+        Ok(Registration::new(region, address, key, key))
+    }
+
     /// Keeps a request where any backend can take it.
     pub(crate) fn offer(&self, backend: u64, request: Request) -> RequestId {
         let id = RequestId(self.name());
@@ -113,6 +142,8 @@ fn device() -> DeviceInfo {
     let mut limits = Limits::default();
     (limits.queue_depth, limits.completion_queue_entries) = (1 << 15, 1 << 24);
     (limits.segments, limits.read_segments, limits.reads) = (16, 1, READS);
+    (limits.invalidates, limits.invalidation) = (true, Invalidation::Regions);
+    limits.chosen_addresses = true;
     let mut device = DeviceInfo::default();
     (device.name, device.limits, device.ports) = ("tcp".into(), limits, vec![port]);
     device
@@ -158,23 +189,8 @@ unsafe impl Host for SharedHost {
         memory: NonNull<[u8]>,
         access: Access,
     ) -> Result<Registration, Failure> {
-        let domain = self.domain(domain, Call::RegMr)?;
-        // A key has only 32 bits, so the address is a secret too. It tells nothing of the real one.
-        let (key, address) = loop {
-            let mut random = [[0; 8]; 2];
-            getrandom::fill(random.as_flattened_mut())
-                .map_err(|error| failure_of(Call::RegMr, &io::Error::from(error)))?;
-            let [key, address] = random.map(u64::from_ne_bytes);
-            let address = address & RANDOM_ADDRESS | memory.addr().get() as u64 & 0xfff;
-            // SAFETY: the caller keeps the memory valid until `deregister` has dropped this.
-            let storage = unsafe { Registered::new(memory, access != Access::Local) };
-            if domain.write().insert(key as u32, address, access, storage) {
-                break (key as u32, address);
-            }
-        };
-        let region = RegionId(self.name());
-        self.tables().regions.insert(region, (domain, key));
-        Ok(Registration::new(region, address, key, key))
+        // SAFETY: the caller's promise.
+        unsafe { self.register_key(domain, memory, access.into()) }
     }
 
     unsafe fn deregister(&self, region: RegionId) -> Result<(), Failure> {

@@ -206,8 +206,10 @@ fn translate(entry: &ibv_wc) -> Completion {
     if entry.status == sys::IBV_WC_SUCCESS && entry.opcode & sys::IBV_WC_RECV != 0 {
         completion.length = entry.byte_len;
         completion.written = entry.opcode == sys::IBV_WC_RECV_RDMA_WITH_IMM;
-        if entry.wc_flags & sys::IBV_WC_WITH_IMM != 0 {
-            completion.immediate = Some(u32::from_be(entry.imm_data));
+        match entry.wc_flags & (sys::IBV_WC_WITH_IMM | sys::IBV_WC_WITH_INV) {
+            0 => {}
+            sys::IBV_WC_WITH_IMM => completion.immediate = Some(u32::from_be(entry.imm_data)),
+            _ => return Completion::invalidating(completion.id, entry.byte_len, entry.imm_data),
         }
     }
     completion

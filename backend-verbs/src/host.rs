@@ -1,13 +1,13 @@
 //! What all backends of a process share: devices, domains, regions and unanswered requests.
 
 use std::collections::BTreeMap;
-use std::ffi::c_uint;
+use std::ffi::c_void;
 use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
-use verbatim_rdma::backend::action::{Access, Registration};
+use verbatim_rdma::backend::action::{Access, KeyConfig, Registration};
 use verbatim_rdma::backend::device::DeviceInfo;
 use verbatim_rdma::backend::failure::{Call, Errno, Failure, Obstacle};
 use verbatim_rdma::backend::id::{DeviceId, DomainId, RegionId, RequestId};
@@ -20,11 +20,11 @@ use crate::fork::Process;
 use crate::handle::Handle;
 use crate::id::{Id, Stranded};
 use crate::mail::{Mail, Mailbox, lock};
+use crate::region::{Binding, Region};
 use crate::survey::{KernelDevice, explain, sysfs};
-use crate::sys::{self, Api, ibv_mr, ibv_pd};
+use crate::sys::{self, Api, ibv_pd};
 
 pub(crate) type Domain = Handle<ibv_pd, Arc<Device>>;
-pub(crate) type Region = Handle<ibv_mr, Arc<Domain>>;
 
 /// How many bytes this process may lock (`ulimit -l`), or `None` if there is no limit.
 ///
@@ -196,52 +196,63 @@ impl SharedHost {
     /// # Safety
     ///
     /// As for [`Host::register`].
+    pub unsafe fn register_key(
+        &self,
+        domain: DomainId,
+        memory: NonNull<[u8]>,
+        key: KeyConfig,
+    ) -> Result<Registration> {
+        // SAFETY: the caller's promise.
+        let pin = |writable| unsafe { self.pin(domain, memory, key, writable) };
+        match pin(true) {
+            // Part of a read-only region, opened to a peer that only reads.
+            Err(Failure { obstacle: Some(Obstacle::ReadOnlyMemory), .. })
+                if key.access == Access::RemoteRead =>
+            {
+                pin(false)
+            }
+            result => result,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Host::register`].
     unsafe fn pin(
         &self,
         domain: DomainId,
         memory: NonNull<[u8]>,
-        rights: c_uint,
+        key: KeyConfig,
+        writable: bool,
     ) -> Result<Registration> {
         let domain = self.domain(domain, Call::RegMr)?;
-        let (start, register) = (memory.as_ptr().cast(), self.api.verbs.ibv_reg_mr);
-        // SAFETY: the caller keeps the memory valid, and the handle keeps the domain.
+        let (start, register) = (memory.as_ptr().cast::<c_void>(), self.api.verbs.ibv_reg_mr_iova2);
+        let terms = (key, start.expose_provenance() as u64, writable);
+        // SAFETY: the caller keeps the memory valid.
         let region = unsafe {
-            let region = register(domain.as_ptr(), start, memory.len(), rights.cast_signed());
-            Handle::new(self.api, Call::RegMr, region, domain)
+            Region::new(domain, terms, Call::RegMr, |domain, address, rights| {
+                register(domain, start, memory.len(), address, rights)
+            })
         };
-        let region = region.map_err(|failure| {
-            let range = start.addr()..start.addr().saturating_add(memory.len());
-            explain::registration(failure, range, rights & sys::IBV_ACCESS_LOCAL_WRITE == 0)
-        })?;
-        Ok(self.keep_region(region, start.expose_provenance() as u64))
+        let range = start.addr()..start.addr().saturating_add(memory.len());
+        Ok(self.keep_region(region.map_err(|it| explain::registration(it, range, !writable))?))
     }
 
-    fn keep_region(&self, region: Region, address: u64) -> Registration {
-        // SAFETY: the region is live, and its fields never change.
-        let ibv_mr { lkey, rkey, .. } = unsafe { *region.as_ptr() };
-        let id = RegionId(fresh_number());
-        lock(&self.regions).insert(id, region);
-        Registration::new(id, address, lkey, rkey)
+    fn keep_region(&self, region: Region) -> Registration {
+        let made = region.describe(RegionId(fresh_number()));
+        lock(&self.regions).insert(made.region, region);
+        made
+    }
+
+    #[cold]
+    pub fn binding(&self, id: RegionId) -> Option<Binding> {
+        lock(&self.regions).get(&id)?.binding()
     }
 
     pub fn take_region(&self, id: RegionId) -> Result<Region> {
         self.process.check()?;
         (lock(&self.regions).remove(&id)).ok_or(Failure::new(Call::DeregMr, Errno::ENOENT))
     }
-}
-
-fn rights(access: Access) -> c_uint {
-    let mut rights = sys::IBV_ACCESS_LOCAL_WRITE;
-    if access.remote_read() {
-        rights |= sys::IBV_ACCESS_REMOTE_READ;
-    }
-    if access.remote_write() {
-        rights |= sys::IBV_ACCESS_REMOTE_WRITE;
-    }
-    if access.remote_atomic() {
-        rights |= sys::IBV_ACCESS_REMOTE_ATOMIC;
-    }
-    rights
 }
 
 // SAFETY: each method is the verb itself, on the memory and with the rights that were asked for.
@@ -289,16 +300,7 @@ unsafe impl Host for SharedHost {
         access: Access,
     ) -> Result<Registration> {
         // SAFETY: the caller's promise.
-        let pin = |rights| unsafe { self.pin(domain, memory, rights) };
-        match pin(rights(access)) {
-            // Part of a read-only region, opened to a peer that only reads.
-            Err(Failure { obstacle: Some(Obstacle::ReadOnlyMemory), .. })
-                if access == Access::RemoteRead =>
-            {
-                pin(sys::IBV_ACCESS_REMOTE_READ)
-            }
-            result => result,
-        }
+        unsafe { self.register_key(domain, memory, access.into()) }
     }
 
     unsafe fn register_read_only(
@@ -307,26 +309,32 @@ unsafe impl Host for SharedHost {
         memory: NonNull<[u8]>,
     ) -> Result<Registration> {
         // SAFETY: the caller's promise.
-        unsafe { self.pin(domain, memory, 0) }
+        unsafe { self.pin(domain, memory, Access::Local.into(), false) }
     }
 
     unsafe fn register_dma_buf(
         &self,
         domain: DomainId,
         DmaBuf { fd, offset, length }: DmaBuf<'_>,
-        access: Access,
+        key: KeyConfig,
     ) -> Result<Registration> {
         let domain = self.domain(domain, Call::RegDmabufMr)?;
         let functions = sys::DmaBufFunctions::get()
             .ok_or(Failure::new(Call::RegDmabufMr, Errno::EOPNOTSUPP))?;
-        let (register, rights) = (functions.ibv_reg_dmabuf_mr, rights(access).cast_signed());
-        // SAFETY: the caller's promise, and the handle keeps the domain.
+        let (register, fd) = (functions.ibv_reg_dmabuf_mr, fd.as_raw_fd());
+        // SAFETY: the caller's promise.
         let region = unsafe {
             // The address must have the same place in its page as the offset, so it is the offset.
-            let region = register(domain.as_ptr(), offset, length, offset, fd.as_raw_fd(), rights);
-            Handle::new(self.api, Call::RegDmabufMr, region, domain)
-        }?;
-        Ok(self.keep_region(region, offset))
+            Region::new(
+                domain,
+                (key, offset, true),
+                Call::RegDmabufMr,
+                |domain, address, rights| {
+                    register(domain, offset, length, address, fd, rights.cast_signed())
+                },
+            )
+        };
+        Ok(self.keep_region(region?))
     }
 
     unsafe fn deregister(&self, region: RegionId) -> Result<()> {

@@ -40,6 +40,7 @@ mod id;
 mod mail;
 mod post;
 mod queue_pair;
+mod region;
 mod survey;
 mod sys;
 mod workers;

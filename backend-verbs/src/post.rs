@@ -6,9 +6,11 @@ use std::ptr::null_mut;
 
 use verbatim_rdma::backend::PartialPost;
 use verbatim_rdma::backend::failure::{Call, Errno, Failure};
+use verbatim_rdma::backend::id::RegionId;
 use verbatim_rdma::backend::work::{Batch, Opcode, Queue, Segment, WorkRequest};
 
 use crate::error::check;
+use crate::region::Binding;
 use crate::sys::{self, ibv_qp, ibv_recv_wr, ibv_send_wr, ibv_sge};
 
 /// Work requests given to one call into the provider.
@@ -21,6 +23,11 @@ const _: () = assert!(
         && offset_of!(Segment, length) == offset_of!(ibv_sge, length)
         && offset_of!(Segment, key) == offset_of!(ibv_sge, lkey)
 );
+
+/// Finds the window of a region.
+pub(crate) trait Windows: Fn(RegionId) -> Option<Binding> + Copy {}
+
+impl<T: Fn(RegionId) -> Option<Binding> + Copy> Windows for T {}
 
 #[derive(Debug)]
 pub(crate) struct Poster {
@@ -43,13 +50,18 @@ impl Poster {
     ///
     /// The queue pair must be live, and the device free to use the batch's segments.
     #[inline(always)]
-    pub unsafe fn post(&mut self, qp: *mut ibv_qp, batch: Batch<'_>) -> Result<(), PartialPost> {
+    pub unsafe fn post(
+        &mut self,
+        qp: *mut ibv_qp,
+        batch: Batch<'_>,
+        windows: impl Windows,
+    ) -> Result<(), PartialPost> {
         match batch.queue() {
-            Queue::Send => post_batch(&mut self.sends, batch, |list, bad| {
+            Queue::Send => post_batch(&mut self.sends, batch, windows, |list, bad| {
                 // SAFETY: the caller's promise, and the list is well formed.
                 unsafe { sys::ibv_post_send(qp, list, bad) }
             }),
-            Queue::Receive => post_batch(&mut self.receives, batch, |list, bad| {
+            Queue::Receive => post_batch(&mut self.receives, batch, windows, |list, bad| {
                 // SAFETY: as above.
                 unsafe { sys::ibv_post_recv(qp, list, bad) }
             }),
@@ -61,7 +73,7 @@ trait Link {
     const CALL: Call;
 
     /// `false` if the request is of a kind that this release does not know.
-    fn fill(&mut self, request: &WorkRequest, segments: &[Segment]) -> bool;
+    fn fill(&mut self, request: &WorkRequest, segments: &[Segment], windows: impl Windows) -> bool;
 
     fn set_next(&mut self, next: *mut Self);
 }
@@ -70,7 +82,7 @@ impl Link for ibv_send_wr {
     const CALL: Call = Call::PostSend;
 
     #[inline(always)]
-    fn fill(&mut self, request: &WorkRequest, segments: &[Segment]) -> bool {
+    fn fill(&mut self, request: &WorkRequest, segments: &[Segment], windows: impl Windows) -> bool {
         self.opcode = match (request.opcode, request.immediate) {
             (Opcode::Send, None) => sys::IBV_WR_SEND,
             (Opcode::Send, Some(_)) => sys::IBV_WR_SEND_WITH_IMM,
@@ -79,6 +91,8 @@ impl Link for ibv_send_wr {
             (Opcode::Read, _) => sys::IBV_WR_RDMA_READ,
             (Opcode::FetchAdd, _) => sys::IBV_WR_ATOMIC_FETCH_AND_ADD,
             (Opcode::CompareSwap, _) => sys::IBV_WR_ATOMIC_CMP_AND_SWP,
+            (Opcode::SendInvalidate, _) => sys::IBV_WR_SEND_WITH_INV,
+            (Opcode::Bind, _) => sys::IBV_WR_BIND_MW,
             _ => return false,
         };
         self.wr_id = request.id.0;
@@ -88,14 +102,9 @@ impl Link for ibv_send_wr {
             | (c_uint::from(request.inline) * sys::IBV_SEND_INLINE);
         self.imm_data = request.immediate.unwrap_or(0).to_be();
         self.remote_addr = request.remote_address;
-        if request.opcode.is_atomic() {
-            ([self.compare_add, self.swap], self.atomic_rkey) =
-                (request.operands, request.remote_key);
-        } else {
-            let shift = if cfg!(target_endian = "big") { 32 } else { 0 };
-            self.compare_add = u64::from(request.remote_key) << shift;
-        }
-        true
+        let shift = if cfg!(target_endian = "big") { 32 } else { 0 };
+        self.compare_add = u64::from(request.remote_key) << shift;
+        !request.opcode.is_optional() || self.fill_optional(request, windows)
     }
 
     #[inline]
@@ -104,11 +113,28 @@ impl Link for ibv_send_wr {
     }
 }
 
+impl ibv_send_wr {
+    #[inline]
+    fn fill_optional(&mut self, request: &WorkRequest, windows: impl Windows) -> bool {
+        let WorkRequest { remote_key: key, operands, .. } = *request;
+        match request.opcode {
+            // siw looks for it in `wr.rdma.rkey`, where it is too.
+            Opcode::SendInvalidate => self.imm_data = key,
+            Opcode::Bind => match windows(RegionId(operands[0])) {
+                Some(binding) => ((self.mw, self.bind_info), self.bind_rkey) = (binding, key),
+                None => return false,
+            },
+            _ => ([self.compare_add, self.swap], self.atomic_rkey) = (operands, key),
+        }
+        true
+    }
+}
+
 impl Link for ibv_recv_wr {
     const CALL: Call = Call::PostRecv;
 
     #[inline(always)]
-    fn fill(&mut self, request: &WorkRequest, segments: &[Segment]) -> bool {
+    fn fill(&mut self, request: &WorkRequest, segments: &[Segment], _: impl Windows) -> bool {
         self.wr_id = request.id.0;
         self.sg_list = segments.as_ptr().cast_mut().cast();
         self.num_sge = segments.len() as c_int;
@@ -125,22 +151,24 @@ impl Link for ibv_recv_wr {
 fn post_batch<Wr: Link>(
     chain: &mut [Wr; CHAIN],
     batch: Batch<'_>,
+    windows: impl Windows,
     post: impl FnMut(*mut Wr, *mut *mut Wr) -> c_int,
 ) -> Result<(), PartialPost> {
     // A request that comes alone is one that somebody waits for.
     if batch.len() == 1
         && let Some((request, segments)) = batch.iter().next()
-        && chain[0].fill(request, segments)
+        && chain[0].fill(request, segments, windows)
     {
         return post_chain(&mut chain[..1], post);
     }
-    post_chains(chain, batch, post)
+    post_chains(chain, batch, windows, post)
 }
 
 #[inline(never)]
 fn post_chains<Wr: Link>(
     chain: &mut [Wr; CHAIN],
     batch: Batch<'_>,
+    windows: impl Windows,
     mut post: impl FnMut(*mut Wr, *mut *mut Wr) -> c_int,
 ) -> Result<(), PartialPost> {
     let mut requests = batch.iter();
@@ -148,7 +176,9 @@ fn post_chains<Wr: Link>(
     while taken < batch.len() {
         let wanted = CHAIN.min(batch.len() - taken);
         let filled = (chain[..wanted].iter_mut().zip(&mut requests))
-            .map_while(|(link, (request, segments))| link.fill(request, segments).then_some(()))
+            .map_while(|(link, (request, segments))| {
+                link.fill(request, segments, windows).then_some(())
+            })
             .count();
         post_chain(&mut chain[..filled], &mut post)
             .map_err(|partial| PartialPost { taken: taken + partial.taken, ..partial })?;
@@ -203,17 +233,22 @@ mod tests {
         let slots: Vec<_> = requests.iter().map(|it| Slot::new(*it, Segment::default())).collect();
         let batch = Batch::new(AttemptId::new(0, 0), Queue::Send, &slots);
         let mut seen = Vec::new();
-        let result = post_batch(&mut Poster::new().sends, batch, |mut link, bad| {
-            // SAFETY: the list is well formed, and `bad` may be written.
-            unsafe {
-                while !link.is_null() && (*link).wr_id != refused {
-                    seen.push((*link).wr_id);
-                    link = (*link).next;
+        let result = post_batch(
+            &mut Poster::new().sends,
+            batch,
+            |_| None,
+            |mut link, bad| {
+                // SAFETY: the list is well formed, and `bad` may be written.
+                unsafe {
+                    while !link.is_null() && (*link).wr_id != refused {
+                        seen.push((*link).wr_id);
+                        link = (*link).next;
+                    }
+                    *bad = if names_it { link } else { null_mut() };
                 }
-                *bad = if names_it { link } else { null_mut() };
-            }
-            if link.is_null() { 0 } else { code }
-        });
+                if link.is_null() { 0 } else { code }
+            },
+        );
         (result.err().map(|partial| partial.taken), seen)
     }
 

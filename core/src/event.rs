@@ -42,6 +42,8 @@ pub enum Event {
         remote: RemoteMemory,
         local_key: u32,
     },
+    /// The message that is reported next has invalidated an exposure's key. `Revoked` follows.
+    Invalidated { connection: ConnectionId, context: u64 },
     /// An exposure's one final event. Unless it is leaked, its memory is the user's again.
     Revoked { connection: ConnectionId, context: u64, result: Result<(), WorkError> },
     /// The attempt is over. Final events of its operations may follow, successes among them.
@@ -76,6 +78,7 @@ impl Event {
             | Self::Interrupted { connection, .. }
             | Self::Writable { connection }
             | Self::Exposed { connection, .. }
+            | Self::Invalidated { connection, .. }
             | Self::Revoked { connection, .. }
             | Self::Ended { connection, .. }
             | Self::Released { connection, .. } => Some(connection),

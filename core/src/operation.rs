@@ -16,6 +16,7 @@ pub struct Work<'a> {
     /// The local memory, in order. Empty segments are passed over.
     pub segments: Cow<'a, [Segment]>,
     /// The peer's memory, for a read, write or atomic. The segments say how much of it is used.
+    /// An invalidation takes only its key.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub remote: RemoteMemory,
     /// Immediate data for a send or write.

@@ -31,7 +31,7 @@ pub enum Refusal {
     RemoteTooShort { length: u32, available: u32 },
     #[error("the read depth is zero, here or at the peer: raise read_depths on both sides")]
     ReadsUnsupported,
-    #[error("only a send or write can carry immediate data, and none can on iWARP")]
+    #[error("only a plain send or write can carry immediate data, and none can on iWARP")]
     ImmediateUnsupported,
     #[error("the buffer is empty, which an exposure, or a receive or read on iWARP, cannot be")]
     EmptyBuffer,
@@ -73,6 +73,10 @@ pub enum Refusal {
     AtomicsUnsupported,
     #[error("an atomic needs one word: 8 bytes, at an address that 8 divides")]
     Misaligned,
+    #[error("the device cannot do this with invalidation: send plainly, and revoke the key")]
+    InvalidationUnsupported,
+    #[error("the device cannot choose a key's address, or the range would pass 2⁶⁴")]
+    AddressUnsupported,
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]

@@ -42,6 +42,8 @@ pub enum Error {
         "a channel copies messages, so it cannot use opaque memory: read or write a grant instead"
     )]
     OpaqueBuffer,
+    #[error("the buffer starts {offset} bytes into a page: choose an address that does too")]
+    PageOffset { offset: u32 },
     #[error("a trace starts at an endpoint's first call: record right after making it, and once")]
     TooLateToRecord,
 }

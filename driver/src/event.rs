@@ -53,6 +53,11 @@ pub enum Event {
     /// A buffer is now open to the peer at `remote`.
     #[non_exhaustive]
     Exposed { connection: Connection, context: u64, exposure: Exposure, remote: RemoteMemory },
+    /// The message that is reported next has invalidated an exposure's key. `Revoked` follows.
+    ///
+    /// [siw never says this](crate::device::Invalidation::Unreported).
+    #[non_exhaustive]
+    Invalidated { connection: Connection, context: u64 },
     /// An exposure's one final event, with its buffer unless that is [leaked](WorkError::Leaked).
     #[non_exhaustive]
     Revoked {
@@ -187,6 +192,7 @@ impl Event {
             | Self::Interrupted { connection, .. }
             | Self::Writable { connection }
             | Self::Exposed { connection, .. }
+            | Self::Invalidated { connection, .. }
             | Self::Revoked { connection, .. }
             | Self::Ended { connection, .. }
             | Self::Released { connection, .. }

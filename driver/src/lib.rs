@@ -123,7 +123,7 @@ pub use memory::{
 pub use observe::{
     ConnectionCounters, Counters, DeviceCounters, History, Latency, Tally, Traffic, journal,
 };
-pub use verbatim_core::action::{Access, Capacity, Protection};
+pub use verbatim_core::action::{Access, Capacity, KeyConfig, Protection};
 pub use verbatim_core::handshake::{Descriptor, DescriptorError, HandshakeError};
 pub use verbatim_core::time::{Instant, Wake, WakeReason};
 pub use verbatim_core::work::{Atomic, Opcode, RemoteMemory, Status};

@@ -77,6 +77,12 @@ impl Work {
         Self::new(Opcode::Send, buffers.into(), RemoteMemory::default())
     }
 
+    /// The same, and has the peer's device invalidate the key of `remote` before its program gets the
+    /// message. A key that is not [invalidatable](crate::KeyConfig), or no longer, ends the connection.
+    pub fn send_invalidate(buffers: impl Into<Buffers>, remote: RemoteMemory) -> Self {
+        Self::new(Opcode::SendInvalidate, buffers.into(), remote)
+    }
+
     /// Receives one message, of up to the capacity of `buffers`. A longer one ends the connection.
     pub fn receive(buffers: impl Into<Buffers>) -> Self {
         Self::new(Opcode::Receive, buffers.into(), RemoteMemory::default())

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use verbatim_core::action::{Action, Done, Protection};
+use verbatim_core::action::{Action, Done, KeyConfig, Protection};
 use verbatim_core::carrier::{CarrierNotice, Line};
 use verbatim_core::device::{ReadDepths, Transport};
 use verbatim_core::failure::{Call, Errno, Failure};
@@ -150,8 +150,7 @@ fn work_call(bench: &Bench, dice: &mut Dice) -> Option<Input<'static>> {
     Some(match dice.below(9) {
         kind @ 0..4 => {
             let shape = dice.byte();
-            let mut work =
-                Work::new(Opcode::ALL[if shape >= 192 { 4 + kind % 2 } else { kind }], &[]);
+            let mut work = Work::new(Opcode::ALL[if shape >= 192 { 4 + kind } else { kind }], &[]);
             let segment = |_| Segment { address: 64, length: dice.number() as u32, key: 1 };
             work.segments = (0..shape % 8).map(segment).collect();
             work.remote = RemoteMemory::new(0, if shape & 8 == 0 { u64::MAX } else { 100 }, 2);
@@ -167,7 +166,7 @@ fn work_call(bench: &Bench, dice: &mut Dice) -> Option<Input<'static>> {
             connection,
             context,
             length: dice.number(),
-            access: frames::access(dice),
+            key: KeyConfig::new(frames::access(dice)).invalidatable(context % 3 == 0),
         },
         7 => Input::Revoke { exposure: dice.pick(&names.exposures)? },
         _ => Input::SetTimer { key: dice.below(2) as u64, at: dice.maybe(soon) },

@@ -136,7 +136,8 @@ impl<'a> Run<'a> {
         for (key, (access, address)) in (1..).zip(REGIONS) {
             let bytes = RefCell::new(ORIGINAL.clone());
             let storage = Watched { bytes, access, posted: Rc::clone(&posted) };
-            assert!(regions.insert(key, address, access, storage));
+            let config = verbatim_rdma::KeyConfig::new(access).invalidatable(true);
+            assert!(regions.insert(key, address, config, storage));
         }
         Self {
             dice,

@@ -49,6 +49,7 @@ pub(super) fn subject(event: &Event) -> Option<ConnectionId> {
         | Event::Interrupted { connection, .. }
         | Event::Writable { connection }
         | Event::Exposed { connection, .. }
+        | Event::Invalidated { connection, .. }
         | Event::Revoked { connection, .. }
         | Event::Ended { connection, .. }
         | Event::Released { connection, .. } => Some(connection),

@@ -31,7 +31,10 @@ impl Operations {
                     ((connection, false, context), false)
                 }
                 Event::Revoked { connection, context, .. } => ((connection, true, context), true),
-                Event::Exposed { connection, context, .. } => ((connection, true, context), false),
+                Event::Exposed { connection, context, .. }
+                | Event::Invalidated { connection, context } => {
+                    ((connection, true, context), false)
+                }
                 Event::Released { connection, .. } => {
                     let left = self.0.range((connection, false, 0)..=(connection, true, u64::MAX));
                     let left = left.count();

@@ -266,8 +266,8 @@ impl Party {
         let (host, device) = (endpoint.host(), DeviceId(0));
         let allocate = Action::AllocateDomain { device, protection: Protection::Private };
         let Ok(Done::Domain(domain)) = world.call(host, &allocate, None) else { unreachable!() };
-        let (memory, access) = (Memory::Scratch, Access::Local);
-        let register = Action::Register { domain, memory, length: 16, access };
+        let (memory, key) = (Memory::Scratch, Access::Local.into());
+        let register = Action::Register { domain, memory, length: 16, key };
         let Ok(Done::Region(region)) = world.call(host, &register, None) else { unreachable!() };
 
         let config = Config::new().send_depth(1).receive_depth(1).segments(1).inline(0).retries(0);

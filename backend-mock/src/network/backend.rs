@@ -6,7 +6,7 @@ use std::task::Waker;
 use std::time::Duration;
 use std::{fmt, io};
 
-use verbatim_core::action::{Access, Action, Done, Outcome, Protection, Registration};
+use verbatim_core::action::{Access, Action, Done, KeyConfig, Outcome, Protection, Registration};
 use verbatim_core::device::DeviceInfo;
 use verbatim_core::failure::{Call, Errno, Failure};
 use verbatim_core::id::{AttemptId, DeviceId, DomainId, RegionId, Ticket};
@@ -37,6 +37,21 @@ impl SharedHost {
             let doom = fabric.doom(self.id, call_of(action));
             fabric.world.call(self.id, action, doom)
         })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Host::register`].
+    unsafe fn register_key(
+        &self,
+        domain: DomainId,
+        memory: NonNull<[u8]>,
+        key: KeyConfig,
+    ) -> Result<Registration, Failure> {
+        // SAFETY: the caller's promise.
+        let action = unsafe { ram::registration(domain, memory, key) };
+        let Done::Region(registration) = self.call(&action)? else { unreachable!() };
+        Ok(registration)
     }
 }
 
@@ -69,16 +84,14 @@ unsafe impl Host for SharedHost {
         access: Access,
     ) -> Result<Registration, Failure> {
         // SAFETY: the caller's promise.
-        let action = unsafe { ram::registration(domain, memory, access) };
-        let Done::Region(registration) = self.call(&action)? else { unreachable!() };
-        Ok(registration)
+        unsafe { self.register_key(domain, memory, access.into()) }
     }
 
     unsafe fn register_dma_buf(
         &self,
         domain: DomainId,
         range: DmaBuf<'_>,
-        access: Access,
+        key: KeyConfig,
     ) -> Result<Registration, Failure> {
         let failure = |errno| Failure::new(Call::RegDmabufMr, errno);
         if !self.network.inspect(|world| world.takes_dma_bufs(self.id, domain)) {
@@ -87,7 +100,7 @@ unsafe impl Host for SharedHost {
         let (mapping, memory) = ram::map(range).ok_or(failure(Errno::EINVAL))?;
         // SAFETY: the mapping is kept for as long as the region.
         let made =
-            unsafe { self.register(domain, memory, access) }.map_err(|it| failure(it.errno))?;
+            unsafe { self.register_key(domain, memory, key) }.map_err(|it| failure(it.errno))?;
         self.network.with(|fabric| {
             let world = &mut fabric.world;
             world.mark_dma_buf(self.id, made.region);
@@ -223,7 +236,18 @@ unsafe impl Backend for Mock {
         access: Access,
     ) {
         // SAFETY: the caller's promise.
-        let action = unsafe { ram::registration(domain, memory, access) };
+        unsafe { self.register_key(ticket, domain, memory, access.into()) }
+    }
+
+    unsafe fn register_key(
+        &mut self,
+        ticket: Ticket,
+        domain: DomainId,
+        memory: NonNull<[u8]>,
+        key: KeyConfig,
+    ) {
+        // SAFETY: the caller's promise.
+        let action = unsafe { ram::registration(domain, memory, key) };
         self.network().with(|fabric| fabric.submit(self.id, ticket, action));
     }
 

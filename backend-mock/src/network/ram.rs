@@ -4,7 +4,7 @@ use std::fs::File;
 use std::ptr::{self, NonNull};
 
 use memmap2::{MmapOptions, MmapRaw};
-use verbatim_core::action::{Access, Action, Memory};
+use verbatim_core::action::{Action, KeyConfig, Memory};
 use verbatim_core::id::DomainId;
 use verbatim_rdma::backend::DmaBuf;
 
@@ -21,15 +21,10 @@ pub(super) struct ProcessRam;
 pub(super) unsafe fn registration(
     domain: DomainId,
     memory: NonNull<[u8]>,
-    access: Access,
+    key: KeyConfig,
 ) -> Action {
     let start = memory.cast::<u8>().as_ptr().expose_provenance() as u64;
-    Action::Register {
-        domain,
-        memory: Memory::Operation(start),
-        length: memory.len() as u64,
-        access,
-    }
+    Action::Register { domain, memory: Memory::Operation(start), length: memory.len() as u64, key }
 }
 
 impl Ram for ProcessRam {

@@ -27,7 +27,7 @@ pub(super) fn weight(entry: &Entry) -> Weight {
         Entry::Input(_, Err(_)) => Weight::Control,
         Entry::Input(input, Ok(answer)) => match input {
             Input::Flush if matches!(answer, Answer::Post(..)) => Weight::Traffic,
-            Input::Completion(it) if matches!(it.status, Status::SUCCESS | Status::FLUSHED) => {
+            Input::Completion(it) if it.status.is_success() || it.status == Status::FLUSHED => {
                 Weight::Traffic
             }
             Input::Channel(
@@ -59,6 +59,7 @@ pub(super) fn weight(entry: &Entry) -> Weight {
             Event::Completed { .. }
             | Event::Writable { .. }
             | Event::Exposed { .. }
+            | Event::Invalidated { .. }
             | Event::Revoked { result: Ok(()), .. },
         ) => Weight::Detail,
         _ => Weight::Control,

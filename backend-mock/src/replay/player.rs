@@ -159,7 +159,8 @@ unsafe impl Backend for Player {
             return self.stage().report(ticket, Ok(Done::Region(self.shared.registration(memory))));
         }
         let (length, memory) = (memory.len() as u64, Memory::Operation(address(memory)));
-        self.stage().submit(ticket, Action::Register { domain, memory, length, access });
+        self.stage()
+            .submit(ticket, Action::Register { domain, memory, length, key: access.into() });
     }
 
     fn poll(&mut self) -> Option<Report> {

@@ -208,7 +208,7 @@ impl Stage {
             let probe = segments.first().is_some_and(|it| self.probes.remove(&it.address));
             let fills = read || (request.opcode == Opcode::Receive && !completion.written);
             let (line, _) = self.advance()?;
-            if !fills || probe || completion.status != Status::SUCCESS {
+            if !fills || probe || !completion.status.is_success() {
                 return Some((completion, Vec::new(), Vec::new()));
             }
             let mut left = if read { u32::MAX } else { completion.length };

@@ -67,7 +67,6 @@ impl fmt::Display for Row {
 #[derive(Debug, Default)]
 struct Traffic {
     latest: (u64, Instant),
-    /// Sends, receives, reads and writes.
     posted: [u64; Opcode::ALL.len()],
     completed: u64,
     flushed: u64,
@@ -78,7 +77,7 @@ impl Traffic {
         match entry {
             Entry::Input(_, Ok(Answer::Post(_, requests))) => {
                 for (request, _) in requests {
-                    self.posted[request.opcode as usize % 4] += 1;
+                    self.posted[request.opcode as usize] += 1;
                 }
             }
             Entry::Input(Input::Completion(it), _) if it.status == Status::FLUSHED => {
@@ -90,10 +89,14 @@ impl Traffic {
 
     fn into_row(self) -> Row {
         let plural = |count: u64| if count == 1 { "" } else { "s" };
+        let several = |opcode: &Opcode, count| match opcode.to_string().split_once(' ') {
+            Some((noun, rest)) => format!("{noun}{} {rest}", plural(count)),
+            None => format!("{opcode}{}", plural(count)),
+        };
         let posted = Opcode::ALL
             .iter()
             .zip(self.posted)
-            .map(|(it, n)| (n, format!("{it}{} posted", plural(n))));
+            .map(|(it, n)| (n, format!("{} posted", several(it, n))));
         let rest = [
             (self.completed, format!("completion{}", plural(self.completed))),
             (self.flushed, "flushed".into()),

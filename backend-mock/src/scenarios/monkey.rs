@@ -4,8 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use verbatim_rdma::{
-    Access, Atomic, Buffer, Buffers, Config, Connection, Event, Exposure, Incoming, ListenConfig,
-    Listener, Operation, Pool, Protection, RemoteMemory, RetryPolicy, Setup, Target, Work,
+    Access, Atomic, Buffer, Buffers, Config, Connection, Event, Exposure, Incoming, KeyConfig,
+    ListenConfig, Listener, Operation, Pool, Protection, RemoteMemory, RetryPolicy, Setup, Target,
+    Work,
 };
 
 use super::PORT;
@@ -105,16 +106,18 @@ impl Monkey {
             _ => first.into(),
         };
         let remote = pick(node, &self.remotes).unwrap_or_default();
-        let work = match node.random(11) {
+        let work = match node.random(13) {
             0..3 => Work::receive(buffers),
             3..6 => Work::send(buffers),
             6 => Work::send(buffers).immediate(7),
             7 => Work::write(buffers, remote).fence(),
             8 => Work::read(buffers, remote),
             10 => Work::atomic(remote, Atomic::FetchAdd(1)),
+            11 => Work::send_invalidate(buffers, remote),
             _ => {
                 let access = [Access::RemoteReadWrite, Access::RemoteAll][self.calls as usize % 2];
-                let exposure = node.expose(connection, buffers, access, self.calls.into());
+                let key = KeyConfig::new(access).invalidatable(node.random(2) == 1);
+                let exposure = node.expose(connection, buffers, key, self.calls.into());
                 self.exposures.extend(exposure);
                 return None;
             }

@@ -301,8 +301,8 @@ impl World {
             (&Action::AllocateDomain { device, protection }, _) => {
                 return self.allocate_domain(host, at, device, protection).map(Done::Domain);
             }
-            (&Action::Register { domain, memory, length, access }, _) => {
-                return self.register(host, domain, memory, length, access).map(Done::Region);
+            (&Action::Register { domain, memory, length, key }, _) => {
+                return self.register(host, domain, memory, length, key).map(Done::Region);
             }
             _ => return Ok(Done::Devices(self.device_infos(host))),
         }

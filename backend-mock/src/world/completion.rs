@@ -121,7 +121,7 @@ impl World {
         self.release_spans(key.endpoint.host, &posted.spans);
         let Some(queue_pair) = self.queue_pairs.get_mut(&key) else { return };
         let request = &posted.request;
-        let succeeded = received.status == Status::SUCCESS;
+        let succeeded = received.status.is_success();
         if succeeded && !request.signalled {
             queue_pair.silent += 1;
             return;

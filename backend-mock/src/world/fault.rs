@@ -181,7 +181,7 @@ impl World {
                     self.notify(key.endpoint, Notice::QueuePair { attempt: key.attempt, event });
                 }
             }
-            Fault::WorkError { nth, queue, status, .. } if status != Status::SUCCESS => {
+            Fault::WorkError { nth, queue, status, .. } if !status.is_success() => {
                 let Some(key) = self.nth_queue_pair(host, nth) else { return };
                 let oldest = self.queue_pairs.get_mut(&key).and_then(|it| match queue {
                     Queue::Send => it.sends.pop_front(),

@@ -169,6 +169,8 @@ pub(super) struct Host {
     pub devices: Vec<Device>,
     pub domains: BTreeMap<DomainId, Domain>,
     pub regions: BTreeMap<RegionId, Region>,
+    /// Those of them that have a window.
+    pub windows: BTreeSet<RegionId>,
     pub listeners: BTreeMap<(EndpointId, ListenerId), Listener>,
     pub held: EnumMap<Resource, u64>,
     /// The part of `held` whose release has failed.

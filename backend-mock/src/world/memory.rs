@@ -1,9 +1,10 @@
 //! Protection domains and registrations.
 
-use verbatim_core::action::{Access, Memory, Protection, Registration};
+use verbatim_core::action::{Access, KeyConfig, Memory, Protection, Registration};
 use verbatim_core::failure::Errno;
 use verbatim_core::id::{DeviceId, DomainId, RegionId};
 
+use super::keys::Gate;
 use super::rule::{Stop, Verdict, require, rule};
 use super::{EndpointId, HostId, Profile, Resource, World};
 
@@ -42,11 +43,13 @@ pub(super) struct Domain {
 pub(super) struct Region {
     pub domain: DomainId,
     pub access: Access,
+    pub gate: Gate,
+    address: u64,
     start: u64,
     length: u64,
     /// The segments of unfinished work requests that name it.
     pub users: u32,
-    leaked: bool,
+    pub leaked: bool,
     pub dma_buf: bool,
 }
 
@@ -131,11 +134,14 @@ impl World {
         domain: DomainId,
         memory: Memory,
         length: u64,
-        access: Access,
+        config: KeyConfig,
     ) -> Verdict<Registration> {
         rule(length > 0, "a registration is not empty")?;
         let device = self.domain_mut(host, domain)?.device;
-        require(self.site_of(host, device).is_ok(), Errno::EIO)?;
+        let site = self.site_of(host, device).or(Err(Stop::Failed(Errno::EIO)))?;
+        let gate = Gate::new(config, self.device(site).spec.limits)?;
+        let start = if let Memory::Operation(start) = memory { start } else { 0 };
+        require(config.address.is_none_or(|it| it % PAGE == start % PAGE), Errno::EINVAL)?;
         let owner = self.host_mut(host);
         // Each region has two keys of 32 bits, and addresses are 2^40 apart.
         require(owner.last_name < (1 << 31) - 1 && length <= 1 << 40, Errno::ENOMEM)?;
@@ -143,14 +149,15 @@ impl World {
         let locked = owner.take(Resource::LockedMemory, length.next_multiple_of(PAGE));
         locked.inspect_err(|_| owner.give_back(Resource::Regions, false))?;
         let id = RegionId(owner.fresh_name());
-        let start = if let Memory::Operation(start) = memory { start } else { 0 };
-        owner.regions.insert(
-            id,
-            Region { domain, access, start, length, users: 0, leaked: false, dma_buf: false },
-        );
+        let (access, address) = (config.access, config.address.unwrap_or(address_of(id)));
+        let (users, leaked, dma_buf) = (0, false, false);
+        let region =
+            Region { domain, access, gate, address, start, length, users, leaked, dma_buf };
+        owner.regions.insert(id, region);
+        owner.windows.extend((gate == Gate::Unbound).then_some(id));
         self.domain_mut(host, domain)?.users += 1;
         let key = id.0 as u32 * 2;
-        Ok(Registration::new(id, address_of(id), key, key + 1))
+        Ok(Registration::new(id, address, key, key + 1))
     }
 
     pub(super) fn deregister(
@@ -177,6 +184,7 @@ impl World {
             return Err(Stop::Failed(errno));
         }
         host.regions.remove(&id);
+        host.windows.remove(&id);
         host.give_back(Resource::Regions, false);
         host.held[Resource::LockedMemory] -= length.next_multiple_of(PAGE);
         require(!lost, Errno::EIO)
@@ -202,7 +210,7 @@ impl World {
     ) -> Option<(Span, &Region)> {
         let id = RegionId((key / 2).into());
         let region = self.host(host).regions.get(&id)?;
-        let offset = address.checked_sub(address_of(id))?;
+        let offset = address.checked_sub(region.address)?;
         (offset.checked_add(length.into())? <= region.length)
             .then(|| (Span { region: id, at: region.start.wrapping_add(offset), length }, region))
     }

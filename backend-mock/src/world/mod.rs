@@ -18,6 +18,7 @@ mod halves;
 mod handshake;
 mod host;
 mod iwarp;
+mod keys;
 mod listener;
 mod memory;
 mod post;

@@ -158,7 +158,7 @@ impl World {
         rule(request.signalled || !incoming, "receives, reads and atomics are signalled")?;
         let may_inline = !incoming && length <= capacity.inline;
         rule(may_inline || !request.inline, "only a short send or write is inline")?;
-        let may_carry = !incoming && !iwarp;
+        let may_carry = matches!(opcode, Opcode::Send | Opcode::Write) && !iwarp;
         let immediate = "only a send or write carries immediate data, and none does on iWARP";
         rule(may_carry || request.immediate.is_none(), immediate)?;
 
@@ -180,6 +180,11 @@ impl World {
                 && state == State::ReadyToSend
                 && !queue_pair.heard;
             rule(!early || spec.acceptor_may_send_first, "on iWARP the connector sends first")?;
+        }
+        let offered = opcode != Opcode::SendInvalidate || spec.limits.invalidates;
+        rule(offered, "a send with invalidate goes to a device that has it")?;
+        if opcode == Opcode::Bind {
+            self.check_bind(queue_pair, request)?;
         }
         if opcode.is_atomic() {
             rule(spec.limits.atomicity != Atomicity::None, "atomics go to a device that has them")?;

@@ -223,6 +223,7 @@ impl World {
 
     pub(super) fn destroy_queue_pair(&mut self, key: Key, doom: Option<Errno>) -> Verdict {
         let lost = self.queue_pair(key)?.lost;
+        self.check_unbound(key).or_else(|stop| if lost { Ok(()) } else { Err(stop) })?;
         self.await_connect(key)?;
         let Some(errno) = doom.filter(|_| !lost) else {
             self.remove_queue_pair(key);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use verbatim_core::device::{Atomicity, Limits, Mtu, ReadDepths, Transport};
+use verbatim_core::device::{Atomicity, Invalidation, Limits, Mtu, ReadDepths, Transport};
 
 /// A family of devices. Each is as unkind as the least forgiving real device in it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
@@ -150,6 +150,12 @@ impl DeviceSpec {
         limits.reads = ReadDepths { issued: 16, served: 16 };
         limits.atomicity =
             if profile == Profile::Iwarp { Atomicity::None } else { Atomicity::Device };
+        (limits.invalidates, limits.chosen_addresses) = (true, profile != Profile::Iwarp);
+        limits.invalidation = if profile == Profile::Iwarp {
+            Invalidation::Unreported
+        } else {
+            Invalidation::Windows
+        };
         Self {
             profile,
             limits,
@@ -197,6 +203,12 @@ impl DeviceSpec {
     /// Takes away its atomics. On iWARP it never has any.
     pub const fn without_atomics(mut self) -> Self {
         self.limits.atomicity = Atomicity::None;
+        self
+    }
+
+    /// Takes away invalidation, in both directions.
+    pub const fn without_invalidation(mut self) -> Self {
+        (self.limits.invalidates, self.limits.invalidation) = (false, Invalidation::None);
         self
     }
 

@@ -73,6 +73,10 @@ impl World {
         if reading && ours.reads_sent >= ours.reads.issued {
             return self.note("a read waited for the read depth");
         }
+        if request.opcode == Opcode::Bind {
+            let status = self.bind_window(key, &request);
+            return self.mark_sent(key, status);
+        }
         if let Some((link, side)) = ours.link {
             return self.transmit_to_tcp(key, link, side, ram);
         }
@@ -268,7 +272,10 @@ impl World {
             self.span(target.endpoint.host, request.remote_key, request.remote_address, length);
         let allowed = found.filter(|(_, region)| {
             let opens = request.remote_key % 2 == 1 && region.domain == queue_pair.domain;
-            region.access.allows(request.opcode) && opens && queue_pair.remote_access
+            region.access.allows(request.opcode)
+                && opens
+                && region.gate.admits(target)
+                && queue_pair.remote_access
         });
         match allowed {
             Some((span, _)) => Ok(Some(span)),
@@ -328,8 +335,9 @@ impl World {
             self.note("data overtook the handshake");
             self.raise(target, QueuePairEvent::CommunicationEstablished);
         }
-        let (spec, sending) = (&self.device(site).spec, request.opcode == Opcode::Send);
-        if sending && length == 0 && spec.drops_empty_sends {
+        let sending = matches!(request.opcode, Opcode::Send | Opcode::SendInvalidate);
+        let spec = &self.device(site).spec;
+        if request.opcode == Opcode::Send && length == 0 && spec.drops_empty_sends {
             return Some(Status::SUCCESS);
         }
         let takes_receive = sending || request.immediate.is_some();
@@ -362,6 +370,18 @@ impl World {
             let mut completion = Completion::new(receive.request.id, Status::SUCCESS);
             (completion.length, completion.written) = (length, !sending);
             completion.immediate = request.immediate;
+            if request.opcode == Opcode::SendInvalidate {
+                let Some(reported) = self.invalidate(target, request.remote_key) else {
+                    // As on rxe, the sender has its acknowledgement by then.
+                    self.finish(target, &receive, Status::LOCAL_PROTECTION);
+                    self.fail_queue_pair(target);
+                    return Some(Status::SUCCESS);
+                };
+                if reported {
+                    completion =
+                        Completion::invalidating(completion.id, length, request.remote_key);
+                }
+            }
             self.complete(target, &receive, completion);
         }
         Some(Status::SUCCESS)

@@ -55,7 +55,7 @@ impl Bench {
             let (device, memory, access) = (DeviceId(0), Memory::Scratch, Access::Local);
             for action in [
                 Action::AllocateDomain { device, protection: Protection::Private },
-                Action::Register { domain: DOMAIN, memory, length: 64, access },
+                Action::Register { domain: DOMAIN, memory, length: 64, key: access.into() },
                 Action::CreateCompletionQueue { device, entries: 4 },
                 create(),
                 modify(Transition::Init { port: 1, partition_key_index: 0 }),

@@ -205,7 +205,10 @@ impl Receiver {
                 }
                 self.sends = sequence;
                 let length = std::mem::take(&mut self.received) + length;
-                completions.extend(self.receives.pop_front().map(|it| success(it.id, length)));
+                completions.extend(self.receives.pop_front().map(|it| match invalidate {
+                    Some(key) => Completion::invalidating(it.id, length, key),
+                    None => success(it.id, length),
+                }));
             }
             Header::ReadResponse { .. } if !head.last => self.read += length,
             Header::ReadResponse { .. } => {

@@ -5,8 +5,8 @@ use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use verbatim_rdma::Access;
 use verbatim_rdma::backend::work::Segment;
+use verbatim_rdma::{Access, KeyConfig};
 
 /// The bytes of a region. Others may be using them, so they are copied and never lent.
 pub trait Storage {
@@ -67,6 +67,7 @@ struct Region<S> {
     /// By which requests name the first byte.
     address: u64,
     access: Access,
+    invalidatable: bool,
     /// By a peer, whose stream has only shared access to the table.
     invalidated: AtomicBool,
     storage: S,
@@ -95,9 +96,11 @@ impl<S> Default for Regions<S> {
 impl<S: Storage> Regions<S> {
     /// Adds a region, unless `key` is taken or zero, which iWARP reserves.
     #[must_use]
-    pub fn insert(&mut self, key: u32, address: u64, access: Access, storage: S) -> bool {
+    pub fn insert(&mut self, key: u32, address: u64, config: KeyConfig, storage: S) -> bool {
+        let (KeyConfig { access, invalidatable, .. }, invalidated) =
+            (config, AtomicBool::new(false));
         let (1.., Entry::Vacant(place)) = (key, self.by_key.entry(key)) else { return false };
-        place.insert(Region { address, access, invalidated: AtomicBool::new(false), storage });
+        place.insert(Region { address, access, invalidatable, invalidated, storage });
         true
     }
 
@@ -139,7 +142,8 @@ impl<S: Storage> Regions<S> {
 
     /// Closes a key to peers, at a peer's wish. RFC 5040 forbids that where streams share the key.
     pub(super) fn invalidate(&self, key: u32) -> bool {
-        let region = self.by_key.get(&key).filter(|it| it.is_open_to_peers() && self.streams <= 1);
+        let region = self.by_key.get(&key).filter(|it| it.invalidatable && it.is_open_to_peers());
+        let region = region.filter(|_| self.streams <= 1);
         region.map(|region| region.invalidated.store(true, Ordering::Relaxed)).is_some()
     }
 }

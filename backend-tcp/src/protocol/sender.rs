@@ -138,11 +138,8 @@ impl Sender {
             Opcode::Write => self.enqueue(Header::Write { key, address }, segments, push),
             _ => {
                 let sequence = next(&mut self.sends);
-                self.enqueue(
-                    Header::Send { sequence, offset: 0, invalidate: None },
-                    segments,
-                    push,
-                );
+                let invalidate = (work.opcode == Opcode::SendInvalidate).then_some(key);
+                self.enqueue(Header::Send { sequence, offset: 0, invalidate }, segments, push);
             }
         }
     }

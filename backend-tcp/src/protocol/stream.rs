@@ -54,7 +54,7 @@ impl Stream {
     pub const fn supports(work: &WorkRequest) -> bool {
         work.immediate.is_none()
             && match work.opcode {
-                Opcode::Send | Opcode::Receive | Opcode::Write => true,
+                Opcode::Send | Opcode::SendInvalidate | Opcode::Receive | Opcode::Write => true,
                 Opcode::Read => work.segments <= 1,
                 _ => false,
             }

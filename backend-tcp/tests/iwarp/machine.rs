@@ -67,7 +67,8 @@ impl Machine {
         regions.join();
         let rights = [Access::Local, Access::RemoteRead, Access::RemoteWrite];
         for (key, access) in [LOCAL, READABLE, WRITABLE].into_iter().zip(rights) {
-            assert!(regions.insert(key, BASE, access, Memory(original(key).into())));
+            let config = verbatim_rdma::KeyConfig::new(access).invalidatable(key != READABLE);
+            assert!(regions.insert(key, BASE, config, Memory(original(key).into())));
         }
         Self { stream, regions, completions: Completions::new(), broken: None, wire: Vec::new() }
     }

@@ -48,6 +48,7 @@ pub fn bad_frames() -> Vec<(&'static str, Vec<u8>, u16)> {
         ("send: another queue", untagged(3, LAST, [0, 1, 1, 0], b"x"), 0x1201),
         ("send: tagged", tagged(3, LAST, WRITABLE, BASE, b"x"), 0x0206),
         ("invalidate: unknown key", untagged(4, LAST, [77, 0, 1, 0], b""), 0x0109),
+        ("invalidate: plain key", untagged(4, LAST, [READABLE, 0, 1, 0], b""), 0x0109),
         ("invalidate: local key", untagged(6, LAST, [LOCAL, 0, 1, 0], b""), 0x0109),
         ("immediate data", untagged(8, LAST, [0, 0, 1, 0], &[7; 8]), 0x0206),
         ("solicited immediate data", untagged(9, LAST, [0, 0, 1, 0], &[7; 8]), 0x0206),

@@ -69,9 +69,10 @@ fn a_send_with_invalidate_arrives_and_closes_its_key() {
     machine.receive(&untagged(4, LAST, [WRITABLE, 0, 1, 0], b"done"));
     machine.receive(&write(WRITABLE, BASE, b"after!"));
     let outcome = machine.finish();
+    let arrived = outcome.completions[0];
     assert_eq!(
-        (outcome.completions[0].status, outcome.completions[0].length),
-        (Status::SUCCESS, 4)
+        (arrived.status, arrived.length, arrived.immediate),
+        (Status::INVALIDATED, 4, Some(WRITABLE))
     );
     assert!(outcome.memory[2].starts_with(b"before"));
     assert_eq!(frames::terminate_code(&outcome.wire), Some(0x1100));

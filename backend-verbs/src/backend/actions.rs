@@ -3,13 +3,13 @@
 use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 
+use verbatim_rdma::backend::Report;
 use verbatim_rdma::backend::action::{
-    Access, Action, Capacity, CmId, Done, Outcome, Parameters, Transition,
+    Action, Capacity, CmId, Done, KeyConfig, Outcome, Parameters, Transition,
 };
 use verbatim_rdma::backend::device::Transport;
 use verbatim_rdma::backend::failure::{Call, Errno, Failure};
 use verbatim_rdma::backend::id::{AttemptId, CompletionQueueId, DomainId, RegionId, Ticket};
-use verbatim_rdma::backend::{Host, Report};
 
 use super::Verbs;
 use crate::cm::Entry;
@@ -187,12 +187,12 @@ impl Verbs {
 
     /// # Safety
     ///
-    /// As for [`Host::register`], until the result is known.
+    /// As for `Host::register`, until the result is known.
     pub(super) unsafe fn plan_registration(
         &self,
         domain: DomainId,
         memory: NonNull<[u8]>,
-        access: Access,
+        key: KeyConfig,
     ) -> Result<Step> {
         struct Memory(NonNull<[u8]>);
         // SAFETY: the worker only hands the address to the device.
@@ -203,14 +203,13 @@ impl Verbs {
         lane.answer(move || {
             let memory = memory;
             // SAFETY: the caller's promise.
-            unsafe { host.register(domain, memory.0, access) }.map(Done::Region)
+            unsafe { host.register_key(domain, memory.0, key) }.map(Done::Region)
         })
     }
 
     fn deregister(&self, region: RegionId) -> Result<Step> {
         let region = self.host.take_region(region)?;
-        // SAFETY: the region is live, and this field never changes.
-        Lane::for_size(unsafe { (*region.as_ptr()).length }).run(|| region.destroy())
+        Lane::for_size(region.len()).run(|| region.destroy())
     }
 
     /// Blames `call` if there is no such id.

@@ -11,7 +11,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, LazyLock};
 use std::task::Waker;
 
-use verbatim_rdma::backend::action::{Access, Action, CmId};
+use verbatim_rdma::backend::action::{Access, Action, CmId, KeyConfig};
 use verbatim_rdma::backend::device::DeviceInfo;
 use verbatim_rdma::backend::failure::{Call, Errno, Failure};
 use verbatim_rdma::backend::id::{AttemptId, DeviceId, DomainId, Owner, Ticket};
@@ -271,7 +271,18 @@ unsafe impl Backend for Verbs {
         access: Access,
     ) {
         // SAFETY: the caller's promise.
-        let plan = |()| unsafe { self.plan_registration(domain, memory, access) };
+        unsafe { self.register_key(ticket, domain, memory, access.into()) }
+    }
+
+    unsafe fn register_key(
+        &mut self,
+        ticket: Ticket,
+        domain: DomainId,
+        memory: NonNull<[u8]>,
+        key: KeyConfig,
+    ) {
+        // SAFETY: the caller's promise.
+        let plan = |()| unsafe { self.plan_registration(domain, memory, key) };
         let step = self.process.check().and_then(plan);
         self.take(ticket, step);
     }
@@ -294,8 +305,9 @@ unsafe impl Backend for Verbs {
         self.process.check().map_err(refused)?;
         let queue_pair = self.queue_pair(batch.attempt());
         let queue_pair = queue_pair.ok_or(refused(Failure::new(Call::PostSend, Errno::ENOENT)))?;
+        let (queue_pair, host) = (queue_pair.as_ptr(), &self.host);
         // SAFETY: the queue pair is live while it is in the table; the caller vouches for the rest.
-        unsafe { self.poster.post(queue_pair.as_ptr(), batch) }
+        unsafe { self.poster.post(queue_pair, batch, |region| host.binding(region)) }
     }
 
     #[inline]

@@ -15,7 +15,7 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use verbatim_rdma::backend::device::{Attachment, DeviceInfo, Gid, Transport};
+use verbatim_rdma::backend::device::{Attachment, DeviceInfo, Gid, Limits, Transport};
 use verbatim_rdma::backend::failure::Call;
 use verbatim_rdma::backend::id::DeviceId;
 
@@ -187,6 +187,10 @@ impl Device {
 
     pub fn id(&self) -> DeviceId {
         self.info.id
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.info.limits
     }
 
     pub fn is_rxe(&self) -> bool {

@@ -4,7 +4,8 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
 use verbatim_rdma::backend::device::{
-    Atomicity, DeviceInfo, Gid, GidEntry, GidKind, Limits, Mtu, PortInfo, ReadDepths, Transport,
+    Atomicity, DeviceInfo, Gid, GidEntry, GidKind, Invalidation, Limits, Mtu, PortInfo, ReadDepths,
+    Transport,
 };
 use verbatim_rdma::backend::failure::{Call, Errno, Failure};
 use verbatim_rdma::backend::id::DeviceId;
@@ -128,6 +129,16 @@ fn limits(attributes: &ibv_device_attr) -> Limits {
         sys::IBV_ATOMIC_GLOB => Atomicity::Global,
         _ => Atomicity::None,
     };
+    let (has, siw) =
+        (|flags| attributes.device_cap_flags & flags != 0, attributes.vendor_id == SIW_VENDOR);
+    limits.invalidates = has(sys::IBV_DEVICE_MEM_MGT_EXTENSIONS);
+    if has(sys::IBV_DEVICE_MEM_WINDOW_TYPE_2A | sys::IBV_DEVICE_MEM_WINDOW_TYPE_2B) {
+        limits.invalidation = Invalidation::Windows;
+    } else if siw {
+        limits.invalidation = Invalidation::Unreported;
+    }
+    // siw registers at any address, and then looks for the memory there.
+    limits.chosen_addresses = !siw;
     limits
 }
 

@@ -45,6 +45,7 @@ objects! {
     rdma_event_channel: DestroyId, |api, it| { (api.cm.rdma_destroy_event_channel)(it); 0 };
     ibv_pd: DeallocPd, |api, it| (api.verbs.ibv_dealloc_pd)(it);
     ibv_mr: DeregMr, |api, it| (api.verbs.ibv_dereg_mr)(it);
+    ibv_mw: DeallocMw, |_api, it| sys::ibv_dealloc_mw(it);
     ibv_cq: DestroyCq, |api, it| (api.verbs.ibv_destroy_cq)(it);
     ibv_qp: DestroyQp, |api, it| (api.verbs.ibv_destroy_qp)(it);
     rdma_cm_id: DestroyId, |api, it| (api.cm.rdma_destroy_id)(it);

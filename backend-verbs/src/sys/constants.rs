@@ -13,6 +13,10 @@ constants! {
     c_uint {
         IBV_ATOMIC_HCA = 1,
         IBV_ATOMIC_GLOB = 2,
+        IBV_DEVICE_MEM_MGT_EXTENSIONS = 1 << 21,
+        IBV_DEVICE_MEM_WINDOW_TYPE_2A = 1 << 23,
+        IBV_DEVICE_MEM_WINDOW_TYPE_2B = 1 << 24,
+        IBV_MW_TYPE_2 = 2,
     }
 
     // Ports.
@@ -39,6 +43,8 @@ constants! {
         IBV_ACCESS_REMOTE_WRITE = 1 << 1,
         IBV_ACCESS_REMOTE_READ = 1 << 2,
         IBV_ACCESS_REMOTE_ATOMIC = 1 << 3,
+        IBV_ACCESS_MW_BIND = 1 << 4,
+        IBV_ACCESS_RELAXED_ORDERING = 1 << 20,
     }
 
     // Queue pairs.
@@ -80,6 +86,8 @@ constants! {
         IBV_WR_RDMA_READ = 4,
         IBV_WR_ATOMIC_CMP_AND_SWP = 5,
         IBV_WR_ATOMIC_FETCH_AND_ADD = 6,
+        IBV_WR_BIND_MW = 8,
+        IBV_WR_SEND_WITH_INV = 9,
         IBV_SEND_SIGNALED = 1 << 1,
         IBV_SEND_INLINE = 1 << 3,
     }
@@ -90,6 +98,7 @@ constants! {
         IBV_WC_RECV = 128,
         IBV_WC_RECV_RDMA_WITH_IMM = 129,
         IBV_WC_WITH_IMM = 1 << 1,
+        IBV_WC_WITH_INV = 1 << 3,
     }
 
     // Asynchronous events.

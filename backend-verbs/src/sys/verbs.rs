@@ -4,6 +4,8 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 type PollCq = unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int;
 type ReqNotifyCq = unsafe extern "C" fn(*mut ibv_cq, c_int) -> c_int;
+type AllocMw = unsafe extern "C" fn(*mut ibv_pd, c_uint) -> *mut ibv_mw;
+type DeallocMw = unsafe extern "C" fn(*mut ibv_mw) -> c_int;
 type Post<Wr> = unsafe extern "C" fn(*mut ibv_qp, *mut Wr, *mut *mut Wr) -> c_int;
 
 /// `union ibv_gid`, which is aligned like its two 64-bit halves.
@@ -32,7 +34,11 @@ structures! {
     }
 
     whole ibv_context_ops {
-        _before_poll_cq: [usize; 11],
+        _before_alloc_mw: [usize; 7],
+        alloc_mw: Option<AllocMw>,
+        _bind_mw: usize,
+        dealloc_mw: Option<DeallocMw>,
+        _create_cq: usize,
         poll_cq: Option<PollCq>,
         req_notify_cq: Option<ReqNotifyCq>,
         _before_post_send: [usize; 12],
@@ -112,6 +118,19 @@ structures! {
         handle: u32,
         lkey: u32,
         rkey: u32,
+    }
+
+    prefix ibv_mw {
+        context: *mut ibv_context,
+        pd: *mut ibv_pd,
+        rkey: u32,
+    }
+
+    whole ibv_mw_bind_info {
+        mr: *mut ibv_mr,
+        addr: u64,
+        length: u64,
+        mw_access_flags: c_uint,
     }
 
     prefix ibv_comp_channel {
@@ -219,7 +238,10 @@ structures! {
         compare_add: u64 = "wr.atomic.compare_add",
         swap: u64 = "wr.atomic.swap",
         atomic_rkey: u32 = "wr.atomic.rkey",
-        _other_opcodes: [u64; 7],
+        _other_transports: u64,
+        mw: *mut ibv_mw = "bind_mw.mw",
+        bind_rkey: u32 = "bind_mw.rkey",
+        bind_info: ibv_mw_bind_info = "bind_mw.bind_info",
     }
 
     whole ibv_recv_wr {
@@ -274,7 +296,7 @@ functions! {
         fn ibv_ack_async_event(*mut ibv_async_event);
         fn ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
         fn ibv_dealloc_pd(*mut ibv_pd) -> c_int;
-        fn ibv_reg_mr(*mut ibv_pd, *mut c_void, usize, c_int) -> *mut ibv_mr;
+        fn ibv_reg_mr_iova2(*mut ibv_pd, *mut c_void, usize, u64, c_uint) -> *mut ibv_mr;
         fn ibv_dereg_mr(*mut ibv_mr) -> c_int;
         fn ibv_create_comp_channel(*mut ibv_context) -> *mut ibv_comp_channel;
         fn ibv_destroy_comp_channel(*mut ibv_comp_channel) -> c_int;

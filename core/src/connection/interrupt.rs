@@ -40,7 +40,8 @@ impl Connection {
     /// Whether an operation is neither finished nor already interrupted.
     pub fn can_interrupt(&self, operation: OperationId) -> bool {
         let OperationId { attempt, queue, sequence } = operation;
-        let (ring, spent) = (self.ring(queue), Marks::PROBE | Marks::CANCELLED | Marks::TIMED_OUT);
+        let (ring, spent) =
+            (self.ring(queue), Marks::PROBE | Marks::SILENT | Marks::CANCELLED | Marks::TIMED_OUT);
         attempt == self.attempt
             && ring.is_open(sequence)
             && !ring.slot(sequence).marks.intersects(spent)

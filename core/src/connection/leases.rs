@@ -2,14 +2,15 @@
 //!
 //! They run beside the control path, each with a ticket of its own.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
+use super::keys::Keys;
 use super::step::Move;
 use super::{Connection, Handled, Resource, State};
-use crate::action::{Access, Action, Done, Memory, Outcome, Registration};
+use crate::action::{Access, Action, Done, KeyConfig, Memory, Outcome, Registration};
 use crate::failure::{Call, Errno, Failure};
-use crate::id::RegionId;
 use crate::queue::Marks;
 use crate::work::{Queue, RemoteMemory, Segment};
 use crate::{Event, ExposureId, Outbox, Refusal, WorkError};
@@ -51,22 +52,31 @@ impl Purpose {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Phase {
-    Registering { wanted: bool },
-    Live(RegionId),
+pub(super) enum Phase {
+    Registering {
+        wanted: bool,
+    },
+    /// Its window's bind is in the send queue.
+    Binding {
+        made: Registration,
+        wanted: bool,
+    },
+    Live(Registration),
     Deregistering,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-struct Lease {
-    context: u64,
-    length: u64,
-    phase: Phase,
+pub(super) struct Lease {
+    pub context: u64,
+    pub length: u64,
+    pub phase: Phase,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
 pub(super) struct Leases {
-    by_purpose: BTreeMap<Purpose, Lease>,
+    pub by_purpose: BTreeMap<Purpose, Lease>,
+    /// The exposures that a peer may invalidate, once there has been one.
+    pub keys: Option<Box<Keys>>,
     exposures: u32,
     next_exposure: u64,
     all_released: bool,
@@ -90,23 +100,21 @@ impl Connection {
         &mut self,
         context: u64,
         length: u64,
-        access: Access,
+        key: impl Into<KeyConfig>,
         out: &mut Outbox,
     ) -> Result<ExposureId, Refusal> {
         self.require_queue_pair()?;
         if length == 0 {
             return Err(Refusal::EmptyBuffer);
         }
-        if access.remote_atomic() && !self.has_atomics() {
-            return Err(Refusal::AtomicsUnsupported);
-        }
         if self.leases.exposures >= MAX_EXPOSURES {
             return Err(Refusal::TooManyExposures { limit: MAX_EXPOSURES });
         }
-        let number = self.leases.next_exposure;
+        let (number, key) = (self.leases.next_exposure, key.into());
+        self.plan_key(number, length, key)?;
         self.leases.next_exposure += 1;
         self.leases.exposures += 1;
-        self.lease(Purpose::Exposure(number), context, length, access, out);
+        self.lease(Purpose::Exposure(number), context, length, key, out);
         Ok(ExposureId { attempt: self.attempt, number })
     }
 
@@ -122,7 +130,7 @@ impl Connection {
 
     pub(super) fn register_probe(&mut self, out: &mut Outbox) -> Move {
         if self.leases.is_empty() {
-            self.lease(Purpose::Probe, 0, PROBE_LENGTH.into(), Access::Local, out);
+            self.lease(Purpose::Probe, 0, PROBE_LENGTH.into(), Access::Local.into(), out);
         }
         Move::wait_for(self.queues.probe.is_some())
     }
@@ -132,7 +140,7 @@ impl Connection {
         purpose: Purpose,
         context: u64,
         length: u64,
-        access: Access,
+        key: KeyConfig,
         out: &mut Outbox,
     ) {
         let phase = Phase::Registering { wanted: true };
@@ -142,7 +150,7 @@ impl Connection {
             _ => Memory::Operation(context),
         };
         let domain = self.info.domain.unwrap_or_default();
-        self.act(purpose.step(), Action::Register { domain, memory, length, access }, out);
+        self.act(purpose.step(), Action::Register { domain, memory, length, key }, out);
     }
 
     /// Lets a lease go. One that the device may still be using is leaked instead.
@@ -150,11 +158,15 @@ impl Connection {
         let Some(lease) = self.leases.by_purpose.get_mut(&purpose) else { return };
         match lease.phase {
             Phase::Registering { .. } => lease.phase = Phase::Registering { wanted: false },
+            Phase::Binding { made, .. } => {
+                lease.phase = Phase::Binding { made, wanted: false };
+                self.withdraw_bind(purpose, out);
+            }
             Phase::Live(_) if in_use => {
                 self.ledger.leak(Resource::Region);
                 self.close_lease(purpose, Err(WorkError::Leaked), out);
             }
-            Phase::Live(region) => {
+            Phase::Live(Registration { region, .. }) => {
                 lease.phase = Phase::Deregistering;
                 self.act(purpose.step(), Action::Deregister { region }, out);
             }
@@ -178,15 +190,15 @@ impl Connection {
     ) -> Handled {
         let Some(lease) = self.leases.by_purpose.get_mut(&purpose) else { return Handled::Stale };
         match (lease.phase, outcome) {
-            (Phase::Live(_), _) => return Handled::Stale,
+            (Phase::Live(_) | Phase::Binding { .. }, _) => return Handled::Stale,
             (Phase::Registering { wanted }, Ok(Done::Region(registration))) => {
-                lease.phase = Phase::Live(registration.region);
+                lease.phase = Phase::Live(registration);
                 let lease = *lease;
                 self.ledger.acquire(Resource::Region);
-                if wanted && self.state < State::Closing {
-                    self.use_lease(purpose, lease, registration, out);
-                } else {
+                if !wanted || self.state >= State::Closing {
                     self.end_lease(purpose, false, out);
+                } else if !self.bind(purpose, registration) {
+                    self.use_lease(purpose, lease, registration, out);
                 }
             }
             (Phase::Registering { .. }, outcome) => {
@@ -202,7 +214,7 @@ impl Connection {
         Handled::Taken
     }
 
-    fn use_lease(
+    pub(super) fn use_lease(
         &mut self,
         purpose: Purpose,
         lease: Lease,
@@ -218,13 +230,16 @@ impl Connection {
                 let slot = self.ring_mut(Queue::Send).slot_mut(sequence);
                 (slot.segment, slot.marks) = (local, slot.marks - Marks::REGISTERING);
             }
-            Purpose::Exposure(number) => out.events.push_back(Event::Exposed {
-                connection: self.id,
-                context,
-                exposure: ExposureId { attempt: self.attempt, number },
-                remote: RemoteMemory::new(region.address, length, region.remote_key),
-                local_key: region.local_key,
-            }),
+            Purpose::Exposure(number) => {
+                self.open_key(number, region.remote_key);
+                out.events.push_back(Event::Exposed {
+                    connection: self.id,
+                    context,
+                    exposure: ExposureId { attempt: self.attempt, number },
+                    remote: RemoteMemory::new(region.address, length, region.remote_key),
+                    local_key: region.local_key,
+                })
+            }
         }
     }
 
@@ -244,7 +259,8 @@ impl Connection {
                     Ok(()) => {}
                 }
             }
-            (Purpose::Exposure(_), _) => {
+            (Purpose::Exposure(number), _) => {
+                self.forget_key(number, out);
                 self.leases.exposures -= 1;
                 if result == Err(WorkError::Leaked) {
                     self.ledger.leak(Resource::Buffer);

@@ -20,10 +20,10 @@
 //! Operations live in two rings, which `work` fills and `retire` empties.
 
 mod cm;
-
 mod faults;
 mod info;
 mod interrupt;
+mod keys;
 mod leases;
 mod ledger;
 mod out_of_band;

@@ -65,6 +65,8 @@ impl Connection {
             self.end_lease(Purpose::Probe, in_use, out);
         } else if marks.contains(Marks::LEASED) {
             self.end_lease(Purpose::Sink(sequence), in_use, out);
+        } else if marks.contains(Marks::BINDING) {
+            self.bound(sequence, out);
         }
     }
 

@@ -94,12 +94,14 @@ pub enum Step {
     DestroyCompletionQueue = 39,
     #[display("releasing the protection domain")]
     ReleaseDomain = 40,
+    #[display("deallocating memory windows")]
+    Unbind = 41,
 }
 
 impl Step {
     /// Whether it belongs to `Closing`.
     pub fn is_teardown(self) -> bool {
-        (Self::Abort..=Self::ReleaseDomain).contains(&self)
+        (Self::Abort..=Self::Unbind).contains(&self)
     }
 }
 

@@ -47,6 +47,8 @@ impl Connection {
             // Before the handshake is over a disconnect does nothing, and destroying the id rejects.
             if facts.established && !facts.said_goodbye {
                 Step::Disconnect
+            } else if !flushing && self.leases.has_windows() {
+                Step::Unbind
             } else if !flushing {
                 Step::DestroyQueuePair
             } else if facts.moved_to_error {
@@ -86,6 +88,7 @@ impl Connection {
                 self.deadline.get_or_insert(self.now + self.config.drain_timeout);
                 return Move::Wait;
             }
+            Step::Unbind => return self.end_windows(out),
             Step::DestroyQueuePair => Action::DestroyQueuePair { attempt },
             Step::DestroyId => Action::DestroyId { id: CmId::Attempt(attempt) },
             Step::DestroyCompletionQueue => match self.info.completion_queue {

@@ -80,7 +80,7 @@ impl Connection {
         if work.opcode.is_answered() && rules.iwarp {
             ring.mark(sequence, Marks::LEASED | Marks::REGISTERING);
             let sink = Purpose::Sink(sequence);
-            self.lease(sink, context, request.1.into(), Access::RemoteWrite, out);
+            self.lease(sink, context, request.1.into(), Access::RemoteWrite.into(), out);
         }
         Ok(OperationId { attempt: self.attempt, queue, sequence })
     }
@@ -108,15 +108,11 @@ impl Connection {
     }
 
     #[cold]
-    fn why_no_room(&mut self, queue: Queue) -> Refusal {
+    pub(super) fn why_no_room(&mut self, queue: Queue) -> Refusal {
         self.require_queue_pair().err().unwrap_or_else(|| {
             self.ring_mut(queue).blocked = true;
             Refusal::QueueFull
         })
-    }
-
-    pub(super) const fn has_atomics(&self) -> bool {
-        self.queues.rules.atomics
     }
 
     pub(super) fn require_queue_pair(&self) -> Result<(), Refusal> {
@@ -203,6 +199,9 @@ impl Connection {
         let slot = *self.ring(queue).slot(taken.last);
         let implied = crate::queue::between(taken.first, taken.last).rev();
         implied.chain([taken.last]).for_each(|sequence| self.detach(queue, sequence, out));
+        if slot.marks.contains(Marks::INVALIDATING) {
+            self.invalidated(slot.request.remote_key, out);
+        }
         if let Err(cause) = self.learn_from(&slot) {
             // What succeeded before the failure is reported before the end.
             self.retire(out);

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
-use crate::action::{Access, Outcome};
+use crate::action::{KeyConfig, Outcome};
 use crate::channel;
 use crate::failure::Failure;
 use crate::handshake::Descriptor;
@@ -59,7 +59,13 @@ pub enum Input<'a> {
     /// Gives an operation a deadline, or takes it away.
     SetDeadline { operation: OperationId, deadline: Option<Instant> },
     /// Opens memory to the peer. Replies [`Reply::Exposure`].
-    Expose { connection: ConnectionId, context: u64, length: u64, access: Access },
+    Expose {
+        connection: ConnectionId,
+        context: u64,
+        length: u64,
+        #[cfg_attr(feature = "serde", serde(flatten))]
+        key: KeyConfig,
+    },
     /// Closes it again.
     Revoke { exposure: ExposureId },
     /// Makes a listener. Replies [`Reply::Listener`].
@@ -111,7 +117,7 @@ impl Input<'_> {
             PostFailed { attempt, queue, taken, failure }
             Interrupt { operation }
             SetDeadline { operation, deadline }
-            Expose { connection, context, length, access }
+            Expose { connection, context, length, key }
             Revoke { exposure }
             Listen { address, config }
             Answer { listener, request, rejection }

@@ -136,9 +136,9 @@ impl Engine {
             Input::Close { connection } => self.close(self.index(connection)?, Cause::Closed),
             Input::Cancel { connection } => self.close(self.index(connection)?, Cause::Cancelled),
             Input::Remove { connection } => self.remove(self.index(connection)?),
-            Input::Expose { connection, context, length, access } => {
+            Input::Expose { connection, context, length, key } => {
                 let expose =
-                    |it: &mut Connection, out: &mut _| it.expose(context, length, access, out);
+                    |it: &mut Connection, out: &mut _| it.expose(context, length, key, out);
                 return self.drive(self.raw_index(connection)?, expose).map(Reply::Exposure);
             }
             Input::Listen { address, config } => {

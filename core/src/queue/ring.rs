@@ -274,18 +274,8 @@ impl Ring {
         let index = self.index(last);
         let slot =
             self.slots.get_mut(index).filter(|slot| !slot.marks.contains(Marks::FINISHED))?;
-        // Only the id of a failed completion can be trusted, so the slot says what this was.
-        let Completion { status, length, immediate, written, .. } = *completion;
-        let receives = self.first_id.queue() == Queue::Receive;
-        match status {
-            Status::SUCCESS if !receives => {}
-            Status::SUCCESS if length <= slot.length || written => {
-                (slot.length, slot.immediate, slot.written) = (length, immediate, written)
-            }
-            Status::SUCCESS => slot.fail(WorkError::Failed(Status::LOCAL_LENGTH)),
-            Status::FLUSHED => slot.fail(WorkError::Flushed),
-            _ => slot.fail(WorkError::Failed(status)),
-        }
+        let (status, receives) = (completion.status, self.first_id.queue() == Queue::Receive);
+        slot.complete(completion, receives);
         let mut taken = Taken { first: last, last, marks: release(slot, &mut self.reads) };
         if ahead > 0 && !receives {
             // An unsignalled request that succeeds stays silent, and the next completion of its

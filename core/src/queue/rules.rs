@@ -4,7 +4,7 @@ use crate::Refusal;
 use crate::action::Capacity;
 use crate::device::{Atomicity, Attachment, Transport};
 use crate::operation::Work;
-use crate::vocabulary::work::{Atomic, Queue, WorkId, WorkRequest};
+use crate::vocabulary::work::{Atomic, Opcode, Queue, WorkId, WorkRequest};
 
 /// siw sends this much without a copy, and TCP may need the pages after a later request completes.
 const IWARP_ZERO_COPY: u32 = 4096;
@@ -12,7 +12,8 @@ const IWARP_ZERO_COPY: u32 = 4096;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 pub(crate) struct Rules {
     pub iwarp: bool,
-    pub atomics: bool,
+    atomics: bool,
+    invalidates: bool,
     segments: u32,
     read_segments: u32,
     longest: u32,
@@ -30,6 +31,7 @@ impl Rules {
         Self {
             iwarp,
             atomics: attachment.limits.atomicity != Atomicity::None,
+            invalidates: attachment.limits.invalidates,
             segments: capacity.segments,
             read_segments: read_segments.clamp(1, capacity.segments),
             longest: attachment.max_message,
@@ -57,11 +59,10 @@ impl Rules {
         }
         let most = if opcode.is_answered() { self.read_segments } else { self.segments };
         let longest = if opcode.queue() == Queue::Send { self.longest } else { u32::MAX };
-        if opcode.is_atomic() && !self.atomics {
-            return Err(Refusal::AtomicsUnsupported);
-        } else if opcode.is_atomic() && !Atomic::fits(work.remote, count, length) {
-            return Err(Refusal::Misaligned);
-        } else if count > 1 && count > most {
+        if opcode.is_optional() {
+            self.check_optional(work, count, length)?;
+        }
+        if count > 1 && count > most {
             return Err(Refusal::TooManySegments { count, limit: most });
         } else if length > u64::from(longest) {
             return Err(Refusal::TooLong { length, limit: longest });
@@ -89,5 +90,19 @@ impl Rules {
             operands: work.operands,
         };
         Ok((request, length))
+    }
+
+    #[inline]
+    fn check_optional(&self, work: &Work<'_>, count: u32, length: u64) -> Result<(), Refusal> {
+        match work.opcode {
+            Opcode::SendInvalidate if work.immediate.is_some() => {
+                Err(Refusal::ImmediateUnsupported)
+            }
+            Opcode::SendInvalidate if self.invalidates => Ok(()),
+            Opcode::SendInvalidate | Opcode::Bind => Err(Refusal::InvalidationUnsupported),
+            _ if !self.atomics => Err(Refusal::AtomicsUnsupported),
+            _ if !Atomic::fits(work.remote, count, length) => Err(Refusal::Misaligned),
+            _ => Ok(()),
+        }
     }
 }

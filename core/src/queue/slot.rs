@@ -1,7 +1,7 @@
 //! One operation, from its post until its event is taken.
 
 use crate::operation::{Interruption, Transfer, WorkError};
-use crate::vocabulary::work::{Opcode, Segment, WorkRequest};
+use crate::vocabulary::work::{Completion, Opcode, Segment, Status, WorkRequest};
 
 bitflags::bitflags! {
     /// What has happened to a slot, and what hangs on it.
@@ -25,6 +25,10 @@ bitflags::bitflags! {
         const TIMED_OUT = 1 << 10;
         /// Its event is always written out, since the executor has to read its buffer for it.
         const ATOMIC = 1 << 11;
+        /// It binds the window of the exposure whose number is its context.
+        const BINDING = 1 << 12;
+        /// Its message has invalidated the key that is now its request's remote one.
+        const INVALIDATING = 1 << 13;
     }
 }
 
@@ -87,6 +91,36 @@ impl Slot {
             Some(Interruption::TimedOut)
         } else {
             None
+        }
+    }
+
+    /// Takes what its completion says. Only the id of a failed one can be trusted, so the caller
+    /// says whether this is a receive.
+    #[inline(always)]
+    pub(crate) fn complete(&mut self, completion: &Completion, receives: bool) {
+        let Completion { status, length, immediate, written, .. } = *completion;
+        match status {
+            Status::SUCCESS if !receives => {}
+            Status::SUCCESS if length <= self.length || written => {
+                (self.length, self.immediate, self.written) = (length, immediate, written)
+            }
+            _ => self.complete_unusually(completion, receives),
+        }
+    }
+
+    #[cold]
+    #[inline]
+    fn complete_unusually(&mut self, completion: &Completion, receives: bool) {
+        match (completion.status, completion.immediate) {
+            (Status::INVALIDATED, Some(key)) if receives && completion.length <= self.length => {
+                (self.length, self.request.remote_key) = (completion.length, key);
+                self.marks |= Marks::INVALIDATING;
+            }
+            (Status::FLUSHED, _) => self.fail(WorkError::Flushed),
+            (status, _) if status.is_success() => {
+                self.fail(WorkError::Failed(Status::LOCAL_LENGTH))
+            }
+            (status, _) => self.fail(WorkError::Failed(status)),
         }
     }
 

@@ -9,6 +9,7 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::time::Duration;
 
+pub use super::key::KeyConfig;
 use crate::carrier::CarrierAction;
 use crate::device::{DeviceInfo, Gid, Mtu, ReadDepths};
 use crate::failure::Failure;
@@ -31,8 +32,17 @@ pub enum Action {
     /// Give up that share; `ibv_dealloc_pd` if it was the last.
     ReleaseDomain { domain: DomainId },
     /// `ibv_reg_mr` on the first `length` bytes of `memory`. Answers [`Done::Region`].
-    Register { domain: DomainId, memory: Memory, length: u64, access: Access },
-    /// `ibv_dereg_mr`.
+    ///
+    /// For a key that is invalidatable on a device with [windows](crate::device::Invalidation), also
+    /// `ibv_alloc_mw`. The remote key is then the one that an [`Opcode::Bind`] will give the window.
+    Register {
+        domain: DomainId,
+        memory: Memory,
+        length: u64,
+        #[cfg_attr(feature = "serde", serde(flatten))]
+        key: KeyConfig,
+    },
+    /// `ibv_dereg_mr`, after `ibv_dealloc_mw` if it has a window.
     Deregister { region: RegionId },
     /// `ibv_create_cq`. Answers [`Done::CompletionQueue`].
     CreateCompletionQueue { device: DeviceId, entries: u32 },
@@ -206,7 +216,7 @@ impl Access {
     /// Whether a peer may aim a request of this kind at it.
     pub const fn allows(self, opcode: Opcode) -> bool {
         match opcode {
-            Opcode::Send | Opcode::Receive => false,
+            Opcode::Send | Opcode::Receive | Opcode::SendInvalidate | Opcode::Bind => false,
             Opcode::Read => self.remote_read(),
             Opcode::Write => self.remote_write(),
             Opcode::FetchAdd | Opcode::CompareSwap => self.remote_atomic(),

@@ -9,6 +9,7 @@ use core::net::{IpAddr, Ipv6Addr};
 use derive_more::{Debug, Display};
 
 pub use super::atomic::Atomicity;
+pub use super::key::Invalidation;
 use crate::failure::Obstacle;
 pub use crate::id::DeviceId;
 use crate::path::Subnet;
@@ -198,6 +199,15 @@ pub struct Limits {
     /// Whether it has atomics, and how atomic they are.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub atomicity: Atomicity,
+    /// Whether it can send with invalidate.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub invalidates: bool,
+    /// How a peer can invalidate its keys.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub invalidation: Invalidation,
+    /// Whether a key's address can be chosen.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub chosen_addresses: bool,
 }
 
 impl Limits {

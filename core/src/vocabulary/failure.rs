@@ -96,6 +96,8 @@ calls! {
     RegMr = "ibv_reg_mr",
     RegDmabufMr = "ibv_reg_dmabuf_mr",
     DeregMr = "ibv_dereg_mr",
+    AllocMw = "ibv_alloc_mw",
+    DeallocMw = "ibv_dealloc_mw",
     CreateCompChannel = "ibv_create_comp_channel",
     CreateCq = "ibv_create_cq",
     DestroyCq = "ibv_destroy_cq",

@@ -6,6 +6,7 @@ pub mod carrier;
 pub mod device;
 pub mod failure;
 pub mod id;
+mod key;
 pub mod notice;
 mod obstacle;
 mod opcode;

@@ -30,6 +30,10 @@ pub enum Opcode {
     FetchAdd,
     /// Replace such a word if it has a given value, and fetch what it was.
     CompareSwap,
+    /// Send a message, and invalidate one of the peer's keys.
+    SendInvalidate,
+    /// Bind a memory window. A connection posts these itself, for its exposures.
+    Bind,
 }
 
 struct Row {
@@ -42,20 +46,30 @@ struct Row {
 
 impl Opcode {
     /// Every kind, each at the index that it casts to.
-    pub const ALL: &[Self] =
-        &[Self::Send, Self::Receive, Self::Read, Self::Write, Self::FetchAdd, Self::CompareSwap];
+    pub const ALL: &[Self] = &[
+        Self::Send,
+        Self::Receive,
+        Self::Read,
+        Self::Write,
+        Self::FetchAdd,
+        Self::CompareSwap,
+        Self::SendInvalidate,
+        Self::Bind,
+    ];
 
     #[rustfmt::skip]
     #[inline]
     const fn row(self) -> Row {
         use Queue::{Receive, Send};
         match self {
-            Self::Send        => Row { name: "send",             queue: Send,    fills: false, remote: false, answered: false },
-            Self::Receive     => Row { name: "receive",          queue: Receive, fills: true,  remote: false, answered: false },
-            Self::Read        => Row { name: "read",             queue: Send,    fills: true,  remote: true,  answered: true },
-            Self::Write       => Row { name: "write",            queue: Send,    fills: false, remote: true,  answered: false },
-            Self::FetchAdd    => Row { name: "fetch-and-add",    queue: Send,    fills: true,  remote: true,  answered: true },
-            Self::CompareSwap => Row { name: "compare-and-swap", queue: Send,    fills: true,  remote: true,  answered: true },
+            Self::Send           => Row { name: "send",                 queue: Send,    fills: false, remote: false, answered: false },
+            Self::Receive        => Row { name: "receive",              queue: Receive, fills: true,  remote: false, answered: false },
+            Self::Read           => Row { name: "read",                 queue: Send,    fills: true,  remote: true,  answered: true },
+            Self::Write          => Row { name: "write",                queue: Send,    fills: false, remote: true,  answered: false },
+            Self::FetchAdd       => Row { name: "fetch-and-add",        queue: Send,    fills: true,  remote: true,  answered: true },
+            Self::CompareSwap    => Row { name: "compare-and-swap",     queue: Send,    fills: true,  remote: true,  answered: true },
+            Self::SendInvalidate => Row { name: "send with invalidate", queue: Send,    fills: false, remote: false, answered: false },
+            Self::Bind           => Row { name: "bind",                 queue: Send,    fills: false, remote: false, answered: false },
         }
     }
 
@@ -83,6 +97,11 @@ impl Opcode {
     #[inline]
     pub const fn is_answered(self) -> bool {
         self.row().answered
+    }
+
+    /// Whether a device can lack it.
+    pub const fn is_optional(self) -> bool {
+        !matches!(self, Self::Send | Self::Receive | Self::Read | Self::Write)
     }
 
     /// Whether it is an [`Atomic`](crate::work::Atomic).

@@ -125,13 +125,13 @@ pub struct WorkRequest {
     /// Immediate data for a send or write, in host byte order.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub immediate: Option<u32>,
-    /// The key of the peer's memory, for a read, write or atomic.
+    /// The key of the peer's memory, for a read, write, atomic or invalidation. Or a window's new one.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub remote_key: u32,
-    /// The address of the peer's memory, for a read, write or atomic.
+    /// The address of the peer's memory, for a read, write or atomic. Or a window's.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub remote_address: u64,
-    /// The [operands](Atomic::operands) of an atomic.
+    /// The [operands](Atomic::operands) of an atomic. Or a window's region and length.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub operands: [u64; 2],
 }
@@ -161,6 +161,14 @@ impl Completion {
     /// A completion with no length and no immediate data.
     pub const fn new(id: WorkId, status: Status) -> Self {
         Self { id, status, length: 0, immediate: None, written: false }
+    }
+
+    /// That of a receive whose message has invalidated `key`.
+    ///
+    /// It has a status of its own, so that any other receive has nothing more to look at, and the
+    /// key is where `ibv_wc` has it: in the place of immediate data.
+    pub const fn invalidating(id: WorkId, length: u32, key: u32) -> Self {
+        Self { length, immediate: Some(key), ..Self::new(id, Status::INVALIDATED) }
     }
 }
 
@@ -203,4 +211,12 @@ statuses! {
     GENERAL = 21, "general error";
     // No device gives this one. An executor does, in place of an error that it has traced to that.
     ADDRESS_LOST = 256, "the local address was removed";
+    INVALIDATED = 257, "success, and a key was invalidated";
+}
+
+impl Status {
+    /// Whether the request has succeeded.
+    pub const fn is_success(self) -> bool {
+        matches!(self, Self::SUCCESS | Self::INVALIDATED)
+    }
 }

@@ -1,6 +1,6 @@
 //! Registrations that belong to one attempt: exposures, and the sinks of iWARP reads.
 
-use verbatim_core::action::{Access, Action, Memory};
+use verbatim_core::action::{Access, Action, KeyConfig, Memory};
 use verbatim_core::failure::Errno;
 use verbatim_core::work::{Opcode, Status};
 use verbatim_core::{Config, Event, ExposureId, Input, Refusal, Reply, Resource};
@@ -8,7 +8,8 @@ use verbatim_core::{Config, Event, ExposureId, Input, Refusal, Reply, Resource};
 use crate::rig::{Iwarp, Rig, Roce, failure};
 
 fn expose(rig: &mut Rig, context: u64, length: u64) -> Result<ExposureId, Refusal> {
-    let input = Input::Expose { connection: rig.id, context, length, access: Access::RemoteRead };
+    let input =
+        Input::Expose { connection: rig.id, context, length, key: Access::RemoteRead.into() };
     let Reply::Exposure(exposure) = rig.give(input)? else { panic!() };
     rig.settle();
     Ok(exposure)
@@ -98,7 +99,7 @@ fn an_iwarp_read_goes_through_a_registration_that_ends_before_its_event() {
     rig.post(Opcode::Read, 100, 1);
     assert!(matches!(
         rig.actions[..],
-        [Action::Register { length: 100, access: Access::RemoteWrite, .. }]
+        [Action::Register { length: 100, key: KeyConfig { access: Access::RemoteWrite, .. }, .. }]
     ));
     assert_eq!(rig.posted.len(), 1);
     rig.held = "Deregister";

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::action::{Access, Action};
+use super::action::{Access, Action, KeyConfig};
 use super::id::{AttemptId, DomainId, Ticket};
 use super::time::Instant;
 use super::work::{Batch, Completion};
@@ -47,6 +47,7 @@ unsafe impl Backend for AnyBackend {
             fn arm(&mut self) -> Option<Instant>;
             unsafe fn submit(&mut self, ticket: Ticket, action: Action);
             unsafe fn register(&mut self, ticket: Ticket, domain: DomainId, memory: NonNull<[u8]>, access: Access);
+            unsafe fn register_key(&mut self, ticket: Ticket, domain: DomainId, memory: NonNull<[u8]>, key: KeyConfig);
             unsafe fn post(&mut self, batch: Batch<'_>) -> Result<(), PartialPost>;
         }
     }

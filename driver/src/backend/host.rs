@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 
-use super::action::{Access, Registration};
+use super::action::{Access, KeyConfig, Registration};
 use super::device::DeviceInfo;
 use super::failure::{Call, Errno, Failure};
 use super::id::{DeviceId, DomainId, RegionId};
@@ -86,9 +86,9 @@ pub unsafe trait Host: Debug + Send + Sync {
         &self,
         domain: DomainId,
         memory: DmaBuf<'_>,
-        access: Access,
+        key: KeyConfig,
     ) -> Result<Registration, Failure> {
-        let _ = (domain, memory, access);
+        let _ = (domain, memory, key);
         Err(Failure::new(Call::RegDmabufMr, Errno::EOPNOTSUPP))
     }
 

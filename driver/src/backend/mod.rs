@@ -19,7 +19,7 @@ pub use verbatim_core::{action, carrier, device, failure, id, notice, time, work
 
 pub use crate::error::failure as failure_of;
 
-use action::{Access, Action, Outcome};
+use action::{Access, Action, KeyConfig, Outcome};
 use failure::Failure;
 use id::{AttemptId, DomainId, Ticket};
 use notice::Notice;
@@ -108,7 +108,7 @@ pub unsafe trait Backend {
     /// Starts an action, whose result [`poll`](Self::poll) will yield.
     ///
     /// The endpoint sends the actions on domains to the [`Host`], and [`Action::Register`] to
-    /// [`register`](Self::register).
+    /// [`register_key`](Self::register_key).
     ///
     /// # Safety
     ///
@@ -127,6 +127,23 @@ pub unsafe trait Backend {
         memory: NonNull<[u8]>,
         access: Access,
     );
+
+    /// The same for any kind of key. The default serves a backend whose devices' [limits](device::Limits)
+    /// offer neither invalidation nor chosen addresses.
+    ///
+    /// # Safety
+    ///
+    /// As for [`register`](Self::register).
+    unsafe fn register_key(
+        &mut self,
+        ticket: Ticket,
+        domain: DomainId,
+        memory: NonNull<[u8]>,
+        key: KeyConfig,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe { self.register(ticket, domain, memory, key.access) }
+    }
 
     /// Says that `attempt` has ended while one of its actions is under way. If that is a step of
     /// set-up that has not started or cannot be hurried, it may now fail with `ECANCELED` instead.

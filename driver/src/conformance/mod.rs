@@ -16,6 +16,7 @@
 mod atomics;
 mod connecting;
 mod ending;
+mod keys;
 mod messages;
 mod remote;
 #[doc(hidden)]
@@ -77,6 +78,7 @@ pub fn run<B: Backend>(
         messages::checks(),
         remote::checks(),
         atomics::checks(),
+        keys::checks(),
         ending::checks(),
     ];
     let results = groups.into_iter().flatten().map(|(name, check)| {

@@ -105,6 +105,10 @@ impl<B: Backend> Endpoint<B> {
                 let exposure = Exposure { id, tag, key: Receipt::key(key) };
                 Event::Exposed { connection, context, exposure, remote }
             }
+            Told::Invalidated { connection, context: key } => {
+                let context = self.loan(connection.slot(), key)?.context;
+                Event::Invalidated { connection: self.handle(connection), context }
+            }
             Told::Revoked { connection, context: key, result } => {
                 let (Loan { mut buffers, context, .. }, _) =
                     self.custody.exposures.remove(Receipt::key(key) as usize);

@@ -42,8 +42,8 @@ impl<B: Backend> Endpoint<B> {
                 });
                 domain.map_or(Ok(()), Domain::release).map(|()| Done::Nothing)
             }
-            (Action::Register { domain, memory, length, access }, _) => {
-                match self.start_registration(ticket, domain, memory, length as usize, access) {
+            (Action::Register { domain, memory, length, key }, _) => {
+                match self.start_registration(ticket, domain, memory, length as usize, key) {
                     Ok(None) => return,
                     Ok(Some(made)) => Ok(Done::Region(made)),
                     Err(failure) => Err(failure),

@@ -6,7 +6,7 @@ use super::Endpoint;
 use crate::backend::Backend;
 use crate::custody::{Loan, Receipt};
 use crate::journal::Entry;
-use crate::{Access, Buffers, Connection, Error, ExposedMemory, Exposure, Refusal, Refused};
+use crate::{Buffers, Connection, Error, ExposedMemory, Exposure, KeyConfig, Refusal, Refused};
 
 impl<B: Backend> Endpoint<B> {
     /// Opens the contents of one buffer to the peer, under a key for exactly those bytes.
@@ -15,26 +15,31 @@ impl<B: Backend> Endpoint<B> {
     /// in [`Event::Revoked`](crate::Event::Revoked), after [`revoke`](Self::revoke) or once the
     /// queue pair is gone. Other peers of the same protection domain can use the key too.
     ///
+    /// `key` is an [`Access`](crate::Access), or a [`KeyConfig`] for more. An invalidatable one may
+    /// need a place in the send queue, and is then not exposed before `Ready`.
+    ///
     /// # Errors
     ///
     /// If the buffer is empty, or shared and to be written, or the connection has no queue pair.
     /// For atomics, also if the device has none or the buffer does not start at a multiple of 8.
+    /// Also if the device cannot give such a key.
     pub fn expose(
         &mut self,
         connection: Connection,
         buffer: impl Into<Buffers>,
-        access: Access,
+        key: impl Into<KeyConfig>,
         context: u64,
     ) -> Result<Exposure, Refused<Buffers>> {
-        let buffers = buffer.into();
+        let (buffers, config) = (buffer.into(), key.into());
         let checked = self.own(connection.tag).map_err(Error::from);
-        let length = match checked.and_then(|()| buffers.exposable(access)) {
+        let length = match checked.and_then(|()| buffers.exposable(config)) {
             Ok(length) => length as u64,
             Err(error) => return Err(Refused::new(error, buffers)),
         };
         let key = self.custody.exposures.insert((Loan::new(buffers, context), None));
         let receipt = Receipt::Exposure(key as u32).context();
-        let input = Input::Expose { connection: connection.id, context: receipt, length, access };
+        let input =
+            Input::Expose { connection: connection.id, context: receipt, length, key: config };
         let read = |reply: Reply<'_>| if let Reply::Exposure(id) = reply { Some(id) } else { None };
         match self.call(input, read).and_then(|id| id.ok_or(Refusal::StaleHandle)) {
             Ok(id) => {

@@ -40,7 +40,7 @@ impl<B: Backend> Endpoint<B> {
     ) -> Begun {
         let buffers = buffer.into();
         let length = self.own(channel.tag).map_err(Error::from);
-        let length = length.and_then(|()| fit(buffers.exposable(access)? as u64));
+        let length = length.and_then(|()| fit(buffers.exposable(access.into())? as u64));
         let input = |length, key| Input::Grant { connection: channel.id, key, length, access };
         match length {
             Ok(length) => self

@@ -16,7 +16,7 @@ use super::Endpoint;
 use crate::backend::Backend;
 use crate::custody::Parcel;
 use crate::memory::{Payload, Pin, Span};
-use crate::{Access, Allocation, Buffers, Domain, ExposedMemory};
+use crate::{Access, Allocation, Buffers, Domain, ExposedMemory, KeyConfig};
 
 #[derive(Debug)]
 struct Lease {
@@ -90,7 +90,8 @@ impl Leases {
             // SAFETY: the loan has the original to itself, and no device was given it.
             unsafe { copy(twin.memory(), original) };
         }
-        let stuck = |it: &Failure| it.call != Call::RegMr && !lease.domain.is_gone_despite(*it);
+        let never_made = |it: &Failure| matches!(it.call, Call::RegMr | Call::AllocMw);
+        let stuck = |it: &Failure| !never_made(it) && !lease.domain.is_gone_despite(*it);
         if outcome.as_ref().is_err_and(stuck) {
             mem::forget(lease);
         }
@@ -120,7 +121,7 @@ impl<B: Backend> Endpoint<B> {
         id: DomainId,
         memory: Memory,
         length: usize,
-        access: Access,
+        config: KeyConfig,
     ) -> Result<Option<Registration>, Failure> {
         let invalid = Failure::new(Call::RegMr, Errno::EINVAL);
         let Owner::Attempt(attempt) = ticket.owner else { return Err(invalid) };
@@ -156,7 +157,7 @@ impl<B: Backend> Endpoint<B> {
             };
             if let Some(range) = buffers.and_then(|it| it.dma_buf(memory)) {
                 // SAFETY: the loan keeps the memory, and the lease the domain, until this has gone.
-                let made = unsafe { domain.host().register_dma_buf(id, range, access) }?;
+                let made = unsafe { domain.host().register_dma_buf(id, range, config) }?;
                 let lease = Lease { domain, pin: None, share: None, own: None, original: None };
                 self.leases.begin(ticket, lease);
                 self.leases.settle(ticket, &Ok(Done::Region(made)));
@@ -164,7 +165,7 @@ impl<B: Backend> Endpoint<B> {
             }
         }
         let lingers =
-            || access != Access::Local && self.host.transfers_outlive_keys(domain.device());
+            || config.access != Access::Local && self.host.transfers_outlive_keys(domain.device());
         let (own, original) = match lent {
             None => (Some(Allocation::local(length)?), None),
             Some(Span { memory, opaque: false, exclusive }) if lingers() => {
@@ -181,7 +182,7 @@ impl<B: Backend> Endpoint<B> {
         self.leases.begin(ticket, Lease { domain, pin, share, own, original });
         // SAFETY: the lease keeps the domain, and it or a loan the memory, until this registration
         // has failed or gone.
-        unsafe { self.backend.register(ticket, id, bytes, access) };
+        unsafe { self.backend.register_key(ticket, id, bytes, config) };
         Ok(None)
     }
 }

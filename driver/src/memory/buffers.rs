@@ -5,11 +5,11 @@ use std::ptr::NonNull;
 use smallvec::SmallVec;
 use verbatim_core::work::Segment;
 
+use super::allocation::page_size;
 use super::region::Range;
-
 use crate::backend::DmaBuf;
 use crate::{
-    Access, Atomic, Buffer, Domain, Error, ExposedMemory, OpaqueBuffer, Refusal, SharedBuffer,
+    Atomic, Buffer, Domain, Error, ExposedMemory, KeyConfig, OpaqueBuffer, Refusal, SharedBuffer,
 };
 
 /// What an operation takes, and what its final event gives back in the same shape.
@@ -216,7 +216,8 @@ impl Buffers {
     }
 
     /// How many bytes exposing it would open, if it can be exposed.
-    pub(crate) fn exposable(&self, access: Access) -> Result<usize, Error> {
+    pub(crate) fn exposable(&self, key: KeyConfig) -> Result<usize, Error> {
+        let access = key.access;
         let aligned = |span: Span| span.memory.addr().get().is_multiple_of(Atomic::WORD as usize);
         match self {
             Self::Vectored(_) | Self::Mixed(_) => Err(Error::NotContiguous),
@@ -226,7 +227,18 @@ impl Buffers {
             _ if access.remote_atomic() && !self.front(0).is_none_or(aligned) => {
                 Err(Refusal::Misaligned.into())
             }
-            _ => Ok(self.len()),
+            _ => key.address.map_or(Ok(()), |it| self.can_lie_at(it)).map(|()| self.len()),
+        }
+    }
+
+    /// A device maps whole pages, so it can give a byte only addresses with that byte's place in one.
+    fn can_lie_at(&self, address: u64) -> Result<(), Error> {
+        let Some(Span { memory, .. }) = self.front(0) else { return Ok(()) };
+        let start = self.dma_buf(memory).map_or(memory.addr().get() as u64, |it| it.offset);
+        let page = page_size() as u64;
+        match start % page {
+            offset if offset == address % page => Ok(()),
+            offset => Err(Error::PageOffset { offset: offset as u32 }),
         }
     }
 

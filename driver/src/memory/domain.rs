@@ -163,7 +163,8 @@ impl Domain {
         let range = DmaBuf { fd: fd.as_fd(), offset, length };
         let memory = Allocation::standing_for(range)?;
         // SAFETY: the caller's promise.
-        let result = unsafe { self.0.host.register_dma_buf(self.0.id, range, Access::Local) };
+        let result =
+            unsafe { self.0.host.register_dma_buf(self.0.id, range, Access::Local.into()) };
         Ok(OpaqueBuffer(Range::whole(self.region_from(memory, result)?)))
     }
 

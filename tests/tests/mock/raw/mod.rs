@@ -9,6 +9,7 @@ mod devices;
 mod dma_buf;
 mod failed_connects;
 mod hardware;
+mod keys;
 mod listeners;
 mod memory;
 mod misuse;

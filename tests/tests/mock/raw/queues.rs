@@ -213,7 +213,11 @@ fn a_reads_sink_is_opened_to_remote_writes_on_iwarp_only_and_only_while_it_reads
         let own_key = matches!(
             actions[..],
             [
-                Action::Register { access: Access::RemoteWrite, length: 10, .. },
+                Action::Register {
+                    key: verbatim_rdma::KeyConfig { access: Access::RemoteWrite, .. },
+                    length: 10,
+                    ..
+                },
                 Action::Deregister { .. }
             ]
         );

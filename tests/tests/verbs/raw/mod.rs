@@ -6,6 +6,7 @@ mod dead_peers;
 pub mod host;
 mod link;
 mod lost_address;
+mod plain_peer;
 mod process;
 mod two_guests;
 
