@@ -2,6 +2,7 @@
 //! README and the manual.
 
 mod choice;
+pub mod pingpong;
 
 pub use choice::Choice;
 
@@ -33,6 +34,7 @@ pages! {
     raw_connections: "raw-connections.md",
     readme: "../README.md",
     scope: "scope.md",
+    shared_queues: "shared-queues.md",
     states: "states.md",
     tcp: "tcp.md",
     test_quality: "test-quality.md",

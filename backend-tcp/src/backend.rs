@@ -9,7 +9,9 @@ use std::task::Waker;
 
 use verbatim_rdma::backend::action::{Access, Action, CmId, Done, KeyConfig, Outcome, Transition};
 use verbatim_rdma::backend::failure::{Call, Errno, Failure};
-use verbatim_rdma::backend::id::{AttemptId, CompletionQueueId, DomainId, ListenerId, Ticket};
+use verbatim_rdma::backend::id::{
+    AttemptId, CompletionQueueId, DomainId, ListenerId, SharedQueueId, Ticket,
+};
 use verbatim_rdma::backend::notice::CmEvent;
 use verbatim_rdma::backend::time::Instant;
 use verbatim_rdma::backend::work::{Batch, Completion};
@@ -20,6 +22,7 @@ use crate::attempt::Attempt;
 use crate::context::Context;
 use crate::host::SharedHost;
 use crate::listener::Listener;
+use crate::protocol::SharedReceives;
 use crate::queue_pair::{QueuePair, Scratch};
 use crate::sockets::{Owner, Sockets, Turn};
 
@@ -32,6 +35,7 @@ pub struct Tcp {
     context: Context,
     attempts: Attempts,
     listeners: BTreeMap<ListenerId, Listener>,
+    shared_queues: BTreeMap<SharedQueueId, SharedReceives>,
     waker: Waker,
     /// Whether the next poll is the last before the endpoint sleeps.
     armed: bool,
@@ -85,6 +89,7 @@ impl Tcp {
             },
             attempts: Attempts::default(),
             listeners: BTreeMap::new(),
+            shared_queues: BTreeMap::new(),
             waker: Waker::noop().clone(),
             armed: false,
             process: std::process::id(),
@@ -95,7 +100,7 @@ impl Tcp {
     ///
     /// As for [`Backend::submit`].
     unsafe fn execute(&mut self, action: Action) -> Outcome {
-        let Self { context, attempts, listeners, .. } = self;
+        let Self { context, attempts, listeners, shared_queues, .. } = self;
         let during = |call| move |error: io::Error| failure_of(call, &error);
         let no_listener = Failure::new(Call::TcpListen, Errno::EINVAL);
         match action {
@@ -106,6 +111,10 @@ impl Tcp {
                 return Ok(Done::CompletionQueue(CompletionQueueId(context.host.name() as u32)));
             }
             Action::DestroyCompletionQueue { .. } => {}
+            Action::CreateSharedQueue { queue, .. } => {
+                drop(shared_queues.insert(queue, SharedReceives::default()))
+            }
+            Action::DestroySharedQueue { queue } => drop(shared_queues.remove(&queue)),
 
             Action::CreateId { id: CmId::Listener(id) } => {
                 listeners.insert(id, Listener::new(id));
@@ -145,11 +154,18 @@ impl Tcp {
                 set.map_err(during(Call::SetOption))?;
             }
             Action::ResolveRoute { attempt, .. } => context.tell(attempt, CmEvent::RouteResolved),
-            Action::CreateQueuePair { attempt, domain, .. } => {
-                let queue_pair = QueuePair::new(context.host.domain(domain, Call::CreateQp)?);
+            Action::CreateQueuePair { attempt, domain, capacity, .. } => {
+                let mut queue_pair = QueuePair::new(context.host.domain(domain, Call::CreateQp)?);
+                let number = attempt.slot() as u32 + 1;
+                if let Some((id, stream)) = capacity.shared_queue.zip(queue_pair.stream()) {
+                    let shared = shared_queues
+                        .get(&id)
+                        .ok_or(Failure::new(Call::CreateQp, Errno::ENOENT))?;
+                    stream.share(shared.clone(), number);
+                }
                 attempts.get(attempt, Call::CreateQp)?.queue_pair = Some(queue_pair);
                 // A post goes to the socket at once, so there is nothing to gain from a copy.
-                return Ok(Done::QueuePair { number: attempt.slot() as u32 + 1, inline: 0 });
+                return Ok(Done::QueuePair { number, inline: 0 });
             }
             Action::Connect { attempt, parameters } => {
                 let attempt = attempts.get(attempt, Call::TcpConnect)?;
@@ -283,6 +299,12 @@ unsafe impl Backend for Tcp {
     }
 
     unsafe fn post(&mut self, batch: Batch<'_>) -> Result<(), PartialPost> {
+        if let Some(queue) =
+            batch.attempt().shared_queue().and_then(|id| self.shared_queues.get(&id))
+        {
+            batch.iter().for_each(|(work, segments)| queue.post(work.id, segments));
+            return Ok(());
+        }
         let attempt = self.attempts.get(batch.attempt(), Call::PostSend);
         attempt.map_err(|failure| PartialPost { taken: 0, failure })?.post(batch, &mut self.context)
     }

@@ -144,6 +144,7 @@ fn device() -> DeviceInfo {
     (limits.segments, limits.read_segments, limits.reads) = (16, 1, READS);
     (limits.invalidates, limits.invalidation) = (true, Invalidation::Regions);
     limits.chosen_addresses = true;
+    (limits.shared_depth, limits.shared_segments) = (limits.queue_depth, limits.segments);
     let mut device = DeviceInfo::default();
     (device.name, device.limits, device.ports) = ("tcp".into(), limits, vec![port]);
     device

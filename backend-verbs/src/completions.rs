@@ -1,6 +1,6 @@
 //! One backend's completion queues, and the channels that wake it for them.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_uint};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -32,6 +32,8 @@ struct Member {
     /// Armed, and the event that ends that has not been read. Arming again would be wasted.
     armed: bool,
     ruined: bool,
+    /// The flags of a receive that has immediate data, or has invalidated a key.
+    flags: c_uint,
 }
 
 #[derive(Debug)]
@@ -83,7 +85,10 @@ impl CompletionQueues {
             Handle::new(api, Call::CreateCq, queue, (Arc::clone(&channel), recipient))
         }?);
         self.channels.extend(known.is_none().then_some(channel));
-        self.members.push(Member { id, queue, armed: false, ruined: false });
+        // rxe passes on the kernel's flag for an invalidation, which libibverbs names otherwise.
+        let invalidated = if device.is_rxe() { sys::IBV_WC_IP_CSUM_OK } else { 0 };
+        let flags = sys::IBV_WC_WITH_IMM | sys::IBV_WC_WITH_INV | invalidated;
+        self.members.push(Member { id, queue, armed: false, ruined: false, flags });
         self.next_id = next_id;
         Ok(id)
     }
@@ -167,7 +172,7 @@ impl Member {
                 break;
             };
             for (completion, entry) in completions[filled..].iter_mut().zip(&scratch[..count]) {
-                *completion = translate(entry);
+                *completion = translate(entry, self.flags);
             }
             filled += count;
             if count < room {
@@ -200,16 +205,19 @@ fn open_channel(device: &Arc<Device>, registry: Option<&mio::Registry>) -> Resul
 }
 
 #[inline]
-fn translate(entry: &ibv_wc) -> Completion {
+fn translate(entry: &ibv_wc, flags: c_uint) -> Completion {
     let mut completion = Completion::new(WorkId(entry.wr_id), Status(entry.status));
+    if completion.id.shared_queue().is_some() {
+        completion.queue_pair = entry.qp_num;
+    }
     // After a failure the other fields hold whatever was there before.
     if entry.status == sys::IBV_WC_SUCCESS && entry.opcode & sys::IBV_WC_RECV != 0 {
         completion.length = entry.byte_len;
         completion.written = entry.opcode == sys::IBV_WC_RECV_RDMA_WITH_IMM;
-        match entry.wc_flags & (sys::IBV_WC_WITH_IMM | sys::IBV_WC_WITH_INV) {
+        match entry.wc_flags & flags {
             0 => {}
             sys::IBV_WC_WITH_IMM => completion.immediate = Some(u32::from_be(entry.imm_data)),
-            _ => return Completion::invalidating(completion.id, entry.byte_len, entry.imm_data),
+            _ => completion.invalidate(entry.imm_data),
         }
     }
     completion
@@ -229,6 +237,6 @@ mod tests {
             wc_flags: !0,
             ..ibv_wc::default()
         };
-        assert_eq!(translate(&junk), Completion::new(WorkId(7), Status::FLUSHED));
+        assert_eq!(translate(&junk, !0), Completion::new(WorkId(7), Status::FLUSHED));
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use verbatim_rdma::backend::action::{Access, KeyConfig, Registration};
-use verbatim_rdma::backend::device::DeviceInfo;
+use verbatim_rdma::backend::device::{DeviceInfo, Limits};
 use verbatim_rdma::backend::failure::{Call, Errno, Failure, Obstacle};
 use verbatim_rdma::backend::id::{DeviceId, DomainId, RegionId, RequestId};
 use verbatim_rdma::backend::notice::{DeviceEvent, Notice};
@@ -272,6 +272,10 @@ unsafe impl Host for SharedHost {
             }
         }
         failure.filter(|_| described.is_empty()).map_or(Ok(described), Err)
+    }
+
+    fn limits(&self, device: DeviceId) -> Result<Limits> {
+        Ok(self.device(device, Call::QueryDevice)?.limits())
     }
 
     fn allocate_domain(&self, device: DeviceId) -> Result<DomainId> {

@@ -11,7 +11,7 @@ use verbatim_rdma::backend::work::{Batch, Opcode, Queue, Segment, WorkRequest};
 
 use crate::error::check;
 use crate::region::Binding;
-use crate::sys::{self, ibv_qp, ibv_recv_wr, ibv_send_wr, ibv_sge};
+use crate::sys::{self, ibv_qp, ibv_recv_wr, ibv_send_wr, ibv_sge, ibv_srq};
 
 /// Work requests given to one call into the provider.
 const CHAIN: usize = 64;
@@ -66,6 +66,22 @@ impl Poster {
                 unsafe { sys::ibv_post_recv(qp, list, bad) }
             }),
         }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
+    pub unsafe fn post_shared(
+        &mut self,
+        srq: *mut ibv_srq,
+        batch: Batch<'_>,
+    ) -> Result<(), PartialPost> {
+        // SAFETY: the caller's promise, and the list is well formed.
+        let post = |list, bad| unsafe { sys::ibv_post_srq_recv(srq, list, bad) };
+        post_chains(&mut self.receives, batch, |_| None, post).map_err(|partial| PartialPost {
+            failure: Failure::new(Call::PostSrqRecv, partial.failure.errno),
+            ..partial
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Creating a queue pair and changing its state.
+//! Creating a queue pair or a shared receive queue, and changing a queue pair's state.
 
 use std::ffi::{c_int, c_uint};
 use std::sync::{Arc, OnceLock};
@@ -16,12 +16,13 @@ use crate::host::Domain;
 use crate::id::Id;
 use crate::sys::{
     self, Mlx5Functions, ibv_ah_attr, ibv_pd, ibv_qp, ibv_qp_attr, ibv_qp_cap, ibv_qp_init_attr,
-    ibv_qp_init_attr_ex, mlx5dv_qp_init_attr,
+    ibv_qp_init_attr_ex, ibv_srq, ibv_srq_init_attr, mlx5dv_qp_init_attr,
 };
 
 #[derive(Debug)]
 pub(crate) struct Needs {
     pub queue: Arc<CompletionQueue>,
+    pub shared: Option<Arc<SharedQueue>>,
     pub domain: Arc<Domain>,
     pub recipient: Arc<Recipient<AttemptId>>,
     /// On RoCE, from RTR on: the port, and the place of the source address in its table.
@@ -34,6 +35,19 @@ impl Footing for Needs {
     }
 }
 
+pub(crate) type SharedQueue = Handle<ibv_srq, Arc<Domain>>;
+
+impl SharedQueue {
+    pub fn create(domain: Arc<Domain>, max_wr: u32, max_sge: u32) -> Result<Self> {
+        let mut attributes = ibv_srq_init_attr { max_wr, max_sge, ..Default::default() };
+        // SAFETY: the domain is live, and the handle keeps it so.
+        unsafe {
+            let queue = (domain.api.verbs.ibv_create_srq)(domain.as_ptr(), &mut attributes);
+            Self::new(domain.api, Call::CreateSrq, queue, domain)
+        }
+    }
+}
+
 pub(crate) type QueuePair = Handle<ibv_qp, Needs>;
 
 impl QueuePair {
@@ -43,6 +57,7 @@ impl QueuePair {
             qp_context: needs.recipient.as_context(),
             send_cq: needs.queue.as_ptr(),
             recv_cq: needs.queue.as_ptr(),
+            srq: needs.shared.as_ref().map_or(std::ptr::null_mut(), |it| it.as_ptr()),
             cap: ibv_qp_cap {
                 max_send_wr: capacity.send_depth,
                 max_recv_wr: capacity.receive_depth,
@@ -108,11 +123,12 @@ unsafe fn create_without_scatter(
     pd: *mut ibv_pd,
     attributes: &mut ibv_qp_init_attr,
 ) -> *mut ibv_qp {
-    let ibv_qp_init_attr { qp_context, send_cq, recv_cq, cap, qp_type, .. } = *attributes;
+    let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, .. } = *attributes;
     let mut extended = ibv_qp_init_attr_ex {
         qp_context,
         send_cq,
         recv_cq,
+        srq,
         cap,
         qp_type,
         comp_mask: sys::IBV_QP_INIT_ATTR_PD,

@@ -71,6 +71,8 @@ pub enum Cause {
     QueuePairError(QueuePairEvent),
     #[error("the completion queue failed")]
     CompletionQueueError,
+    #[error("its shared receive queue was closed")]
+    SharedQueueClosed,
     #[error("the port went down")]
     PortDown,
     #[error("the local address (GID) was removed or has moved")]
@@ -197,6 +199,10 @@ impl Cause {
             Self::Handshake(_) => "check that both sides use the same way of setting up",
             Self::NeedsCm => "connect through rdma_cm",
             Self::UnsupportedDevice => "use an InfiniBand, RoCE or iWARP device",
+            Self::WorkFailed {
+                opcode: Opcode::Receive,
+                status: Status::REMOTE_INVALID_REQUEST,
+            } => "check that each key that the peer invalidates is invalidatable, and still open",
             Self::WorkFailed { status, .. } => remedy_for(*status),
             Self::Flushed | Self::QueuePairError(_) => {
                 "see the peer's log: a bad key or an oversize message from it fails this side too"
@@ -206,6 +212,7 @@ impl Cause {
             Self::CompletionQueueError | Self::DeviceLost | Self::Leaked => {
                 "look for the driver's reason in the kernel log (`dmesg`), and connect again"
             }
+            Self::SharedQueueClosed => "connect again with another queue, or with none",
             Self::BadOutcome { .. } => "fix the backend",
         }
     }
@@ -230,6 +237,7 @@ impl Cause {
             | Self::NoScope { .. }
             | Self::Config(_)
             | Self::NeedsCm
+            | Self::SharedQueueClosed
             | Self::UnsupportedDevice
             | Self::Finished
             | Self::Goodbye

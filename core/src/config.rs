@@ -5,12 +5,12 @@ use core::net::SocketAddr;
 use core::ops::RangeInclusive;
 use core::time::Duration;
 
-use crate::RetryPolicy;
 use crate::action::Protection;
 use crate::channel::ChannelConfig;
 use crate::device::{ReadDepths, Transport};
 use crate::path::PathPolicy;
 use crate::settings::{setters, settings};
+use crate::{RetryPolicy, SharedQueue};
 
 settings! {
     /// The settings of a connection, for either role.
@@ -43,6 +43,8 @@ settings! {
         pub(crate) path: PathPolicy = PathPolicy::new(),
         pub(crate) retry: Option<RetryPolicy> = None,
         pub(crate) channel: Option<ChannelConfig> = None,
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+        pub(crate) shared_queue: Option<SharedQueue> = None,
     }
 }
 
@@ -105,6 +107,10 @@ impl Config {
         /// The channel sets the depths, the segments and the receiver-not-ready retries itself. Private
         /// data travels in its hello, and is then at most 16 bytes.
         channel(channel: ChannelConfig) => channel = Some(channel);
+        /// Has a raw connection take its receives from `queue`, and not post its own (off).
+        ///
+        /// It then uses the queue's protection domain, so its peer can use the others' keys.
+        shared_queue(queue: SharedQueue) => shared_queue = Some(queue);
     }
 
     /// Bytes for the peer, sent with the request or the answer (none). See [`PrivateDataLimits`].
@@ -136,6 +142,11 @@ impl Config {
     /// The protection domain that was asked for.
     pub const fn chosen_protection(&self) -> Protection {
         self.protection
+    }
+
+    /// The shared receive queue that was asked for, if any.
+    pub const fn chosen_shared_queue(&self) -> Option<SharedQueue> {
+        self.shared_queue
     }
 
     /// Checks all that can be checked without a device.
@@ -217,6 +228,8 @@ pub enum Setting {
     EagerLimit,
     MessageBudget,
     StreamBudget,
+    Depth,
+    LowWater,
 }
 
 impl Setting {
@@ -253,4 +266,8 @@ pub enum ConfigError {
     SourceFamily,
     #[error("the list of addresses to try is empty")]
     NoAddress,
+    #[error("a channel cannot use a shared receive queue, and has no need of one")]
+    SharedChannel,
+    #[error("a connection with a shared receive queue must use its protection domain")]
+    SharedQueueDomain,
 }

@@ -6,7 +6,7 @@ use core::net::SocketAddr;
 
 use crate::action::Action;
 use crate::handshake::Descriptor;
-use crate::id::{ConnectionId, ListenerId, Ticket};
+use crate::id::{ConnectionId, ListenerId, SharedQueueId, Ticket};
 use crate::time::Instant;
 use crate::work::{Opcode, RemoteMemory};
 use crate::{Cause, ExposureId, Interruption, Request, Resources, Transfer, WorkError};
@@ -64,6 +64,12 @@ pub enum Event {
     Timer { key: u64 },
     /// Something happened on a channel.
     Channel(crate::channel::Event),
+    /// Fewer receives are left on a shared queue than its mark. This is not said again before a post.
+    LowWater { queue: SharedQueueId },
+    /// The one final event of a shared receive that no connection has taken.
+    Unfilled { queue: SharedQueueId, context: u64, error: WorkError },
+    /// A shared receive queue's last event.
+    SharedQueueClosed { queue: SharedQueueId, cause: Box<Cause>, leaked: bool },
 }
 
 impl Event {

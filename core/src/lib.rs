@@ -69,6 +69,7 @@ mod redact;
 mod refusal;
 mod retry;
 mod settings;
+mod table;
 #[cfg(feature = "serde")]
 mod text;
 mod timers;
@@ -82,6 +83,7 @@ pub use engine::{Engine, EngineConfig, Input, Poster, Reply};
 pub use event::{Event, Outbox};
 pub use listener::{ListenConfig, Listener, Rejection, Request, Setup};
 pub use operation::{ExposureId, Interruption, OperationId, Transfer, Work, WorkError};
+pub use queue::{SharedQueue, SharedQueueConfig};
 pub use random::Random;
 pub use redact::Redactor;
 pub use refusal::Refusal;

@@ -33,7 +33,9 @@ pub enum Refusal {
     ReadsUnsupported,
     #[error("only a plain send or write can carry immediate data, and none can on iWARP")]
     ImmediateUnsupported,
-    #[error("the buffer is empty, which an exposure, or a receive or read on iWARP, cannot be")]
+    #[error(
+        "the buffer is empty, which an exposure, a shared receive, or a receive or read on iWARP, cannot be"
+    )]
     EmptyBuffer,
     #[error("the endpoint already has {limit} connections: remove some, or raise max_connections")]
     TooManyConnections { limit: u32 },
@@ -77,6 +79,16 @@ pub enum Refusal {
     InvalidationUnsupported,
     #[error("the device cannot choose a key's address, or the range would pass 2⁶⁴")]
     AddressUnsupported,
+    #[error("the device has no shared receive queues: post receives on each connection")]
+    SharedQueuesUnsupported,
+    #[error("the endpoint already has {limit} shared receive queues: close some")]
+    TooManySharedQueues { limit: u32 },
+    #[error("the shared receive queue already has its {depth} receives")]
+    SharedQueueFull { depth: u32 },
+    #[error(
+        "a receive goes on the shared queue of a connection that has one, and nothing else does"
+    )]
+    WrongQueue,
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]

@@ -10,7 +10,7 @@ use serde::de::{Error, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::device::Gid;
-use crate::id::{AttemptId, ConnectionId, ListenerId, Owner, Ticket};
+use crate::id::{AttemptId, ConnectionId, ListenerId, Owner, SharedQueueId, Ticket};
 
 pub(crate) use ::hex::serde as hex;
 
@@ -36,13 +36,18 @@ fn slot_id<T>(text: &str, letter: char, new: fn(u32, u32) -> T) -> Option<T> {
     Some(new(slot.parse().ok()?, generation.parse().ok()?))
 }
 
+fn shared_queue(text: &str) -> Option<SharedQueueId> {
+    text.strip_prefix('q')?.parse().ok().map(SharedQueueId)
+}
+
 fn ticket(text: &str) -> Option<Ticket> {
     let (owner, step) = text.split_once('/')?;
     let owner = match owner {
         "engine" => Owner::Engine,
         "executor" => Owner::Executor,
         _ => (slot_id(owner, 'a', AttemptId::new).map(Owner::Attempt))
-            .or_else(|| slot_id(owner, 'l', ListenerId::new).map(Owner::Listener))?,
+            .or_else(|| slot_id(owner, 'l', ListenerId::new).map(Owner::Listener))
+            .or_else(|| shared_queue(owner).map(Owner::SharedQueue))?,
     };
     Some(Ticket { owner, step: step.parse().ok()? })
 }
@@ -68,6 +73,7 @@ as_displayed! {
     ConnectionId, "a connection such as c0.1", |text| slot_id(text, 'c', Self::new);
     AttemptId, "an attempt such as a0.1", |text| slot_id(text, 'a', Self::new);
     ListenerId, "a listener such as l0.1", |text| slot_id(text, 'l', Self::new);
+    SharedQueueId, "a shared receive queue such as q0", shared_queue;
     Ticket, "a ticket such as a0.1/7", ticket;
     Gid, "a GID such as fe80::1", |text| Some(Self(text.parse::<Ipv6Addr>().ok()?.octets()));
 }

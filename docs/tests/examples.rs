@@ -12,7 +12,7 @@ fn script(name: &str) -> (&'static [&'static str], &'static str) {
         "counter" => (&[], "the counter is 880 of 880"),
         "echo" => (&[], "echo: three"),
         "find_a_bug" => (&["fixed"], "100 runs passed"),
-        "rc_pingpong" => (&["--mock", "-n", "100"], "100 iters"),
+        "rc_pingpong" | "srq_pingpong" => (&["--mock", "-n", "300"], "300 iters"),
         "rpc" => (&[], "long: Cancelled"),
         "rping" => (&["-C", "60", "-S", "100", "-V", "-v"], "\nping data: rdma-ping-59: BCD"),
         "stream" => (&[], "420000 bytes came back"),

@@ -8,7 +8,8 @@ use crate::memory::Payload;
 use crate::message::{Envelope, ReceiveError};
 use crate::{
     Allocation, Buffer, Buffers, Cause, Connection, Descriptor, Domain, Exposure, Incoming,
-    Instant, Interruption, Listener, Opcode, Refused, RemoteMemory, Resources, Transfer, WorkError,
+    Instant, Interruption, Listener, Opcode, Refused, RemoteMemory, Resources, SharedQueue,
+    Transfer, WorkError,
 };
 
 /// Something that has happened. `context` is the value that was given with the call.
@@ -88,6 +89,16 @@ pub enum Event {
     /// The listener's last event. `leaked` says that something of it could not be released.
     #[non_exhaustive]
     ListenerClosed { listener: Listener, cause: Cause, leaked: bool },
+    /// Fewer receives are left on a shared queue than its mark. This is not said again before a post.
+    #[non_exhaustive]
+    LowWater { queue: SharedQueue },
+    /// The one final event of a shared receive that no connection has taken, with its buffers unless
+    /// they are [leaked](WorkError::Leaked).
+    #[non_exhaustive]
+    Unfilled { queue: SharedQueue, context: u64, error: WorkError, buffers: Buffers },
+    /// A shared receive queue's last event. `leaked` says that it could not be destroyed.
+    #[non_exhaustive]
+    SharedQueueClosed { queue: SharedQueue, cause: Cause, leaked: bool },
     /// The result of [`Endpoint::register`](crate::Endpoint::register).
     #[non_exhaustive]
     Registered { context: u64, result: Result<Buffer, Box<Refused<Allocation>>> },

@@ -130,7 +130,8 @@ pub use verbatim_core::work::{Atomic, Opcode, RemoteMemory, Status};
 pub use verbatim_core::{
     Cause, Config, ConfigError, EngineConfig as EndpointConfig, Info, Interruption, ListenConfig,
     PrivateDataLimits, Refusal, RejectReason, Resource, Resources, RetryPolicy, Role, Setting,
-    Setup, State, Step, Target, Transfer, WorkError, device, failure, path,
+    Setup, SharedQueue, SharedQueueConfig, State, Step, Target, Transfer, WorkError, device,
+    failure, path,
 };
 pub use work::Work;
 

@@ -15,6 +15,7 @@ use super::{Verdict, ensure};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Name {
     Raw(ConnectionId, u64),
+    Shared(u64),
     Channel(Key),
 }
 
@@ -46,6 +47,7 @@ fn ending(event: &Event) -> Option<(Name, bool, Option<usize>)> {
             let arrived = result.ok().filter(|it| !it.written).map_or(0, |it| it.length as usize);
             (Name::Raw(connection, context), result.is_ok(), opcode.fills().then_some(arrived))
         }
+        Event::Unfilled { context, .. } => (Name::Shared(context), false, Some(0)),
         Event::Revoked { connection, context, result } => {
             (Name::Raw(connection, context), result.is_ok(), None)
         }
@@ -90,6 +92,10 @@ impl Handover {
             Input::Post { connection, ref work, context } => {
                 let loan = Loan { work: Some(work.clone()), ..Loan::default() };
                 self.accepted = Some((Name::Raw(connection, context), loan));
+            }
+            Input::PostShared { ref work, context, .. } => {
+                let loan = Loan { work: Some(work.clone()), ..Loan::default() };
+                self.accepted = Some((Name::Shared(context), loan));
             }
             Input::Expose { connection, context, .. } => {
                 self.accepted = Some((Name::Raw(connection, context), Loan::default()));
@@ -137,14 +143,18 @@ impl Handover {
             _ => return false,
         };
         let Some((name, success, arrived)) = ending(event) else { return false };
-        let Some(loan) = self.open.remove(&name) else { return false };
+        let shared = if let Name::Raw(_, context) = name { Name::Shared(context) } else { name };
+        let Some(loan) = self.open.remove(&name).or_else(|| self.open.remove(&shared)) else {
+            return false;
+        };
         let length_is_right = match &loan.work {
             _ if loan.undone => length == 0,
             Some(work) if work.opaque => true,
             _ => arrived.is_none_or(|it| it == length),
         };
         let buffers_are_right = loan.work.is_none_or(|work| match event {
-            Event::Completed { result: Err(WorkError::Leaked), .. } => buffers.is_empty(),
+            Event::Completed { result: Err(WorkError::Leaked), .. }
+            | Event::Unfilled { error: WorkError::Leaked, .. } => buffers.is_empty(),
             _ if work.opcode.fills() => {
                 buffers.iter().map(|it| it.address).eq(work.segments.iter().map(|it| it.address))
             }

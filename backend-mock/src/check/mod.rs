@@ -13,6 +13,7 @@ mod packets;
 mod progress;
 mod readiness;
 mod resources;
+mod shared;
 mod staleness;
 #[cfg(test)]
 mod tests;
@@ -148,6 +149,7 @@ pub(crate) struct Checked {
     buffers: buffers::Buffers,
     readiness: readiness::Readiness,
     progress: progress::Progress,
+    shared: shared::Shared,
     staleness: staleness::Staleness,
 }
 
@@ -164,6 +166,7 @@ impl Checked {
             buffers: Default::default(),
             readiness: Default::default(),
             progress: Default::default(),
+            shared: Default::default(),
             staleness: Default::default(),
         }
     }
@@ -212,7 +215,8 @@ impl Checked {
         self.staleness.check(&turn, stale).map_err(blame(Promise::Staleness))?;
         self.lifecycle.check(&turn).map_err(blame(Promise::Lifecycle))?;
         self.readiness.check(&turn).map_err(blame(Promise::Readiness))?;
-        self.operations.check(&turn).map_err(blame(Promise::Operations))?;
+        self.operations.check(&turn, &self.shared).map_err(blame(Promise::Operations))?;
+        self.shared.check(&turn).map_err(blame(Promise::Buffers))?;
         self.buffers.check(&turn).map_err(blame(Promise::Buffers))?;
         self.resources.check(&turn).map_err(blame(Promise::Resources))?;
         self.progress.check(&turn).map_err(blame(Promise::Progress))?;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use verbatim_core::id::ConnectionId;
 use verbatim_core::{Event, Input};
 
+use super::shared::Shared;
 use super::{Turn, Verdict, ensure};
 
 /// How many are open, by connection, whether it is an exposure, and context.
@@ -12,7 +13,7 @@ use super::{Turn, Verdict, ensure};
 pub(super) struct Operations(BTreeMap<(ConnectionId, bool, u64), u32>);
 
 impl Operations {
-    pub fn check(&mut self, turn: &Turn<'_>) -> Verdict {
+    pub fn check(&mut self, turn: &Turn<'_>, shared: &Shared) -> Verdict {
         match turn.accepted() {
             Some(&Input::Post { connection, context, .. }) => {
                 self.open((connection, false, context))
@@ -24,6 +25,7 @@ impl Operations {
         }
         for event in &turn.output.events {
             let (name, last) = match *event {
+                Event::Completed { context, .. } if shared.has(context) => continue,
                 Event::Completed { connection, context, .. } => {
                     ((connection, false, context), true)
                 }

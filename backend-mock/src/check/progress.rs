@@ -40,7 +40,10 @@ impl Progress {
         }
         for (ticket, action) in &turn.output.actions {
             ensure!(self.owed.insert(*ticket), "{ticket:?} was issued again before its result");
-            if matches!(action, Action::CreateCompletionQueue { .. }) {
+            if matches!(
+                action,
+                Action::CreateCompletionQueue { .. } | Action::CreateSharedQueue { .. }
+            ) {
                 self.shared.insert(*ticket);
             }
         }

@@ -63,7 +63,11 @@ impl Resources {
             self.pending.extend(attempt_of(*ticket).and(movement(action)).map(|it| (*ticket, it)));
         }
         for event in &turn.output.events {
-            self.leak_reported |= matches!(event, Event::ListenerClosed { leaked: true, .. });
+            self.leak_reported |= matches!(
+                event,
+                Event::ListenerClosed { leaked: true, .. }
+                    | Event::SharedQueueClosed { leaked: true, .. }
+            );
             let Event::Released { connection, leaked, .. } = event else { continue };
             self.leak_reported |= !leaked.is_empty();
             let Some(attempt) = turn.attempt(*connection) else { continue };

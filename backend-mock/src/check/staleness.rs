@@ -41,7 +41,7 @@ fn named_attempt(input: &Input<'_>) -> Option<AttemptId> {
 /// The slot that a word from the executor is about.
 pub(super) fn slot_of(input: &Input<'_>) -> Option<usize> {
     match input {
-        Input::Completion(completion) => Some(completion.id.slot()),
+        Input::Completion(it) => it.id.shared_queue().is_none().then_some(it.id.slot()),
         _ => named_attempt(input).map(AttemptId::slot),
     }
 }

@@ -11,11 +11,11 @@ use verbatim_core::action::Action;
 use verbatim_core::failure::{Call, Errno};
 use verbatim_core::id::{RegionId, Ticket};
 use verbatim_core::time::Instant;
-use verbatim_core::work::{Batch, Queue};
+use verbatim_core::work::Batch;
 use verbatim_rdma::backend::PartialPost;
 
 use super::ram::ProcessRam;
-use crate::world::{Choice, EndpointId, HostId, World, call_of};
+use crate::world::{Choice, EndpointId, HostId, World, call_of, post_call};
 use verbatim_core::Random;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -258,7 +258,7 @@ impl Fabric {
     }
 
     pub fn post(&mut self, at: EndpointId, batch: Batch<'_>) -> Result<(), PartialPost> {
-        let call = if batch.queue() == Queue::Send { Call::PostSend } else { Call::PostRecv };
+        let call = post_call(batch);
         let doom = (0..batch.len()).find_map(|taken| Some((taken, self.doom(at.host(), call)?)));
         self.world.post_in(at, batch, doom, &ProcessRam)
     }

@@ -38,6 +38,7 @@ pub(super) fn weight(entry: &Entry) -> Weight {
             Input::Tick { .. }
             | Input::Flush
             | Input::Post { .. }
+            | Input::PostShared { .. }
             | Input::Expose { .. }
             | Input::Revoke { .. }
             | Input::SetTimer { .. }
@@ -60,6 +61,7 @@ pub(super) fn weight(entry: &Entry) -> Weight {
             | Event::Writable { .. }
             | Event::Exposed { .. }
             | Event::Invalidated { .. }
+            | Event::Unfilled { .. }
             | Event::Revoked { result: Ok(()), .. },
         ) => Weight::Detail,
         _ => Weight::Control,
@@ -215,6 +217,9 @@ fn event(event: &Event) -> String {
         Event::Refused { peer, cause, .. } => format!("Refused {peer}: {cause}"),
         Event::ListenerClosed { cause, leaked, .. } => {
             format!("ListenerClosed{}: {cause}", if *leaked { ", leaking" } else { "" })
+        }
+        Event::SharedQueueClosed { queue, cause, leaked } => {
+            format!("SharedQueueClosed {queue}{}: {cause}", if *leaked { ", leaking" } else { "" })
         }
         Event::Channel(event) => brief(event),
         other => brief(other),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{fmt, thread};
 
 use verbatim_core::action::{Access, Action, Done, Memory, Registration};
-use verbatim_core::device::DeviceInfo;
+use verbatim_core::device::{DeviceInfo, Limits};
 use verbatim_core::failure::Failure;
 use verbatim_core::id::{DeviceId, DomainId, Owner, RegionId, Ticket};
 use verbatim_core::time::Instant;
@@ -96,6 +96,14 @@ unsafe impl Host for Playback {
 
     fn devices(&self) -> Result<Vec<DeviceInfo>, Failure> {
         Ok(lock(&self.stage).devices.clone())
+    }
+
+    /// The recorded device had room for all that the trace asks of it.
+    fn limits(&self, _: DeviceId) -> Result<Limits, Failure> {
+        let mut limits = Limits::default();
+        (limits.shared_depth, limits.shared_segments) = (u32::MAX, u32::MAX);
+        limits.completion_queue_entries = u32::MAX;
+        Ok(limits)
     }
 
     fn allocate_domain(&self, _: DeviceId) -> Result<DomainId, Failure> {

@@ -140,7 +140,7 @@ impl Script {
             // The endpoint keeps these to itself.
             Body::Entry(Entry::Action(
                 _,
-                Action::AllocateDomain { .. } | Action::ReleaseDomain { .. },
+                Action::AllocateDomain { .. } | Action::ReleaseDomain { .. } | Action::Sweep,
             )) => return,
             Body::Entry(Entry::Action(ticket, action)) => Cue::Action(ticket, action),
             Body::Entry(_) => Cue::Pause,

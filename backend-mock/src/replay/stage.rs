@@ -50,6 +50,8 @@ pub(super) struct Stage {
     used: BTreeSet<DeviceId>,
     attempts: BTreeMap<usize, AttemptId>,
     listeners: BTreeMap<usize, ListenerId>,
+    /// The slot that last had each queue pair number.
+    numbers: BTreeMap<u32, usize>,
 }
 
 impl Stage {
@@ -70,6 +72,7 @@ impl Stage {
             used: BTreeSet::new(),
             attempts: BTreeMap::new(),
             listeners: BTreeMap::new(),
+            numbers: BTreeMap::new(),
         }
     }
 
@@ -97,6 +100,11 @@ impl Stage {
             Action::DestroyQueuePair { attempt } => {
                 self.queues.remove(&(attempt.slot(), Queue::Send));
                 self.queues.remove(&(attempt.slot(), Queue::Receive));
+            }
+            Action::DestroySharedQueue { queue } => {
+                for posted in self.queues.values_mut() {
+                    posted.retain(|it| it.request.id.shared_queue() != Some(queue));
+                }
             }
             _ => {}
         }
@@ -175,6 +183,11 @@ impl Stage {
                 region.region = RegionId(self.last_region);
                 region.address = address(action).unwrap_or(0);
             }
+            Ok(Done::QueuePair { number, .. }) => {
+                if let Owner::Attempt(attempt) = ticket.owner {
+                    self.numbers.insert(*number, attempt.slot());
+                }
+            }
             Ok(Done::Devices(devices)) => self.devices.clone_from(devices),
             _ => {}
         }
@@ -216,7 +229,9 @@ impl Stage {
                 segment.length = segment.length.min(left);
                 left -= segment.length;
             }
-            let bytes = self.script.payload(line, key.0, read).unwrap_or_default();
+            let taker = completion.id.shared_queue().and(self.numbers.get(&completion.queue_pair));
+            let bytes =
+                self.script.payload(line, *taker.unwrap_or(&key.0), read).unwrap_or_default();
             return Some((completion, segments, bytes));
         }
     }
@@ -271,6 +286,7 @@ impl Stage {
                 Action::Deregister { .. }
                 | Action::DestroyCompletionQueue { .. }
                 | Action::DestroyQueuePair { .. }
+                | Action::DestroySharedQueue { .. }
                 | Action::DestroyId { .. }
                 | Action::RejectRequest { .. }
                 | Action::ModifyQueuePair { transition: Transition::Error, .. }

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use verbatim_rdma::channel::{ChannelConfig, Filter, RemoteHandle};
 use verbatim_rdma::{
-    Access, Atomic, Buffer, Config, Connection, Error, Event, ListenConfig, Opcode, Operation,
+    Access, Atomic, Config, Connection, Error, Event, ListenConfig, Opcode, Operation,
     RemoteMemory, WorkError,
 };
 
-use super::{PORT, worked};
+use super::{PORT, holding, or_close, worked};
 use crate::Profile;
 use crate::sim::{Node, Program, ProgramResult, Scene, Simulation, Trouble};
 
@@ -71,19 +71,6 @@ fn set(scene: &mut Scene, profile: Profile, channel: bool, depth: u8) {
         }
         Ok(())
     });
-}
-
-fn holding(node: &Node, connection: Connection, bytes: &[u8]) -> Result<Buffer, Error> {
-    let mut buffer = node.domain(connection)?.allocate(bytes.len())?;
-    buffer.extend_from_slice(bytes).map(|()| buffer)
-}
-
-/// Closes the connection if the host could not do what it needs.
-fn or_close(node: &mut Node, connection: Connection, result: Result<(), Error>) -> ProgramResult {
-    if worked(result)?.is_none() {
-        node.close(connection)?;
-    }
-    Ok(())
 }
 
 #[derive(Clone)]

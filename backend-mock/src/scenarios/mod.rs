@@ -5,19 +5,23 @@ mod channel;
 mod client;
 mod monkey;
 mod server;
+mod storage;
 mod topology;
 
 use std::time::Duration;
 
-use verbatim_rdma::{Config, EndpointConfig, ListenConfig, Protection, RetryPolicy, Setup};
+use verbatim_rdma::{
+    Buffer, Config, Connection, EndpointConfig, Error, ListenConfig, Protection, RetryPolicy, Setup,
+};
 
 pub use self::atomics::{atomics, counter};
 pub use self::channel::{channel_calls, conversation, conversations, reconnects, service};
 use self::client::Client;
 use self::monkey::Monkey;
 use self::server::Server;
+pub use self::storage::{storage, storage_on};
 pub use self::topology::topologies;
-use crate::sim::{Scene, Simulation, Trouble};
+use crate::sim::{Node, ProgramResult, Scene, Simulation, Trouble};
 use crate::{DeviceSpec, Profile, Way};
 
 const PORT: u16 = 7471;
@@ -38,6 +42,7 @@ pub fn all() -> Vec<(&'static str, Simulation)> {
         ("channel-calls", channel_calls()),
         ("channel-service", service()),
         ("atomics", atomics()),
+        ("storage", storage()),
     ]
 }
 
@@ -117,14 +122,24 @@ fn setup(way: Way) -> Setup {
 
 /// Whether a call worked. That the connection has ended, or the host is short of something, is to
 /// be expected; any other refusal is a fault.
-fn worked<T>(
-    result: Result<T, impl Into<verbatim_rdma::Error>>,
-) -> Result<Option<T>, verbatim_rdma::Error> {
-    use verbatim_rdma::Error;
+fn worked<T>(result: Result<T, impl Into<Error>>) -> Result<Option<T>, Error> {
     match result.map_err(Into::into) {
         Ok(value) => Ok(Some(value)),
         Err(Error::Call(_) | Error::Registration { .. }) => Ok(None),
         Err(error) if error.is_ended() => Ok(None),
         Err(error) => Err(error),
     }
+}
+
+fn holding(node: &Node, connection: Connection, bytes: &[u8]) -> Result<Buffer, Error> {
+    let mut buffer = node.domain(connection)?.allocate(bytes.len())?;
+    buffer.extend_from_slice(bytes).map(|()| buffer)
+}
+
+/// Closes the connection if the host could not do what it needs.
+fn or_close(node: &mut Node, connection: Connection, result: Result<(), Error>) -> ProgramResult {
+    if worked(result)?.is_none() {
+        node.close(connection)?;
+    }
+    Ok(())
 }

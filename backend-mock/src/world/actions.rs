@@ -37,6 +37,8 @@ pub(crate) fn call_of(action: &Action) -> Call {
         Action::CreateQueuePair { .. } => Call::CreateQp,
         Action::ModifyQueuePair { .. } => Call::ModifyQp,
         Action::DestroyQueuePair { .. } => Call::DestroyQp,
+        Action::CreateSharedQueue { .. } => Call::CreateSrq,
+        Action::DestroySharedQueue { .. } => Call::DestroySrq,
         Action::CreateId { .. } => Call::CreateId,
         Action::AdoptRequest { .. } => Call::MigrateId,
         Action::RejectRequest { .. } => Call::Reject,
@@ -275,7 +277,9 @@ impl World {
                 self.run_on_host(at.host, Some(at), action, doom)
             }
             // All that a dead endpoint had is gone, so its owner may free what it likes.
-            Call::DestroyQp | Call::DestroyCq | Call::DestroyId if !self.is_open(at) => {
+            Call::DestroyQp | Call::DestroyCq | Call::DestroySrq | Call::DestroyId
+                if !self.is_open(at) =>
+            {
                 Ok(Done::Nothing)
             }
             _ if !self.is_open(at) => Err(Stop::Failed(Errno::EIO)),
@@ -322,6 +326,9 @@ impl World {
             Action::Carrier(ref action) => return self.run_carrier(endpoint, action, doomed),
             Action::DestroyCompletionQueue { queue } => self.destroy_queue(endpoint, queue, doom),
             Action::DestroyQueuePair { attempt } => self.destroy_queue_pair(key(attempt), doom),
+            Action::DestroySharedQueue { queue } => {
+                self.destroy_shared_queue(endpoint, queue, doom)
+            }
             Action::DestroyId { id: CmId::Attempt(it) } => self.destroy_id(key(it), doom),
             Action::DestroyId { id: CmId::Listener(it) } => self.unlisten(endpoint, it, doom),
             Action::AdoptRequest { attempt, request } => self.adopt(key(attempt), request, doomed),
@@ -337,6 +344,9 @@ impl World {
             }
             Action::CreateQueuePair { attempt, domain, queue, capacity } => {
                 return self.create_queue_pair(key(attempt), domain, queue, capacity);
+            }
+            Action::CreateSharedQueue { queue, domain, depth, segments } => {
+                self.create_shared_queue(endpoint, queue, domain, [depth, segments])
             }
             Action::Bind { listener, address } => {
                 return self.bind(endpoint, listener, address).map(Done::Bound);

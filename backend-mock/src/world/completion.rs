@@ -128,6 +128,7 @@ impl World {
         }
         let mut completion = received;
         completion.id = request.id;
+        completion.queue_pair = request.id.shared_queue().map_or(0, |_| queue_pair.number);
         if !succeeded || request.opcode != Opcode::Receive {
             // Real devices leave these fields unwritten.
             completion.length = 0xdead_beef;

@@ -175,6 +175,7 @@ impl World {
         match fault {
             Fault::QueuePairError { nth, announced, .. } => {
                 let Some(key) = self.nth_queue_pair(host, nth) else { return };
+                self.interrupt_message(key);
                 self.fail_queue_pair(key);
                 if announced {
                     let event = QueuePairEvent::Fatal;
@@ -246,6 +247,9 @@ impl World {
         for key in keys.copied().collect::<Vec<_>>() {
             self.queue_pairs.entry(key).and_modify(|it| it.link = None);
             self.remove_queue_pair(key);
+        }
+        for id in self.endpoint(endpoint).shared_queues.keys().copied().collect::<Vec<_>>() {
+            self.remove_shared_queue(endpoint, id);
         }
         let ids = self.ids.iter().filter(|(_, id)| id.endpoint == endpoint);
         for holder in ids.map(|(holder, _)| *holder).collect::<Vec<Holder>>() {

@@ -25,6 +25,7 @@ mod post;
 mod queries;
 mod queue_pair;
 mod rule;
+mod shared_queue;
 mod spec;
 mod transfer;
 mod transition;
@@ -34,9 +35,9 @@ use std::fmt;
 use std::time::Duration;
 
 use verbatim_core::action::Outcome;
-use verbatim_core::id::{AttemptId, CompletionQueueId, RequestId, Ticket};
+use verbatim_core::id::{AttemptId, CompletionQueueId, RequestId, SharedQueueId, Ticket};
 use verbatim_core::notice::Notice;
-use verbatim_core::work::Queue;
+use verbatim_core::work::{Queue, WorkId};
 use verbatim_rdma::backend::Report;
 
 pub(crate) use actions::call_of;
@@ -49,6 +50,7 @@ pub use host::Resource;
 pub(crate) use host::Site;
 use host::{Device, Host, MAX_DEVICES, MAX_HOSTS};
 pub(crate) use memory::{NoRam, Ram};
+pub(crate) use post::post_call;
 pub use rule::Violation;
 pub use spec::{Addresses, DeviceSpec, Habits, LatePost, Profile};
 
@@ -118,6 +120,9 @@ struct Endpoint {
     notices: VecDeque<(Notice, bool)>,
     queues: BTreeMap<CompletionQueueId, completion::CompletionQueue>,
     last_queue: u32,
+    shared_queues: BTreeMap<SharedQueueId, shared_queue::SharedQueue>,
+    /// For the checkers: who last drew each shared receive.
+    takers: Aside<BTreeMap<WorkId, AttemptId>>,
     /// For each slot, the last attempt whose queue pair had a ready peer and is now gone.
     met_peer: Aside<BTreeMap<usize, AttemptId>>,
     /// For the checkers: whom the latest queue pair in each slot was connected to.
@@ -135,6 +140,8 @@ impl Endpoint {
             notices: VecDeque::new(),
             queues: BTreeMap::new(),
             last_queue: 0,
+            shared_queues: BTreeMap::new(),
+            takers: Aside::default(),
             met_peer: Aside::default(),
             peers: Aside::default(),
             busy_queues: VecDeque::new(),
@@ -283,7 +290,8 @@ impl World {
     /// has been closed and has settled.
     pub fn footprint(&self) -> usize {
         let on_host = |host: &Host| host.domains.len() + host.regions.len() + host.listeners.len();
-        let on_endpoint = |endpoint: &Endpoint| endpoint.queues.len();
+        let on_endpoint =
+            |endpoint: &Endpoint| endpoint.queues.len() + endpoint.shared_queues.len();
         self.hosts.iter().map(on_host).chain(self.endpoints.iter().map(on_endpoint)).sum::<usize>()
             + (self.jobs.len() + self.queue_pairs.len() + self.agenda.len())
             + (self.ids.len() + self.links.len() + self.lines.len() + self.streams.len())

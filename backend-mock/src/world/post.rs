@@ -27,6 +27,15 @@ pub(super) struct Posted {
     pub status: Status,
 }
 
+/// The call that posts a batch.
+pub(crate) fn post_call(batch: Batch<'_>) -> Call {
+    match (batch.attempt().shared_queue(), batch.queue()) {
+        (Some(_), _) => Call::PostSrqRecv,
+        (None, Queue::Send) => Call::PostSend,
+        (None, Queue::Receive) => Call::PostRecv,
+    }
+}
+
 impl World {
     /// Posts a batch. With a `doom`, only that many requests are taken, and the next fails.
     pub fn post(
@@ -46,12 +55,15 @@ impl World {
         ram: &dyn Ram,
     ) -> Result<(), PartialPost> {
         let key = Key { endpoint, attempt: batch.attempt() };
-        let call = if batch.queue() == Queue::Send { Call::PostSend } else { Call::PostRecv };
+        let call = post_call(batch);
         for (taken, (request, segments)) in batch.iter().enumerate() {
             let verdict = match doom {
                 Some((at, errno)) if at == taken => Err(Stop::Failed(errno)),
                 _ => rule(request.opcode.queue() == batch.queue(), "a batch is for one queue")
-                    .and_then(|()| self.post_one(key, request, segments, ram)),
+                    .and_then(|()| match key.attempt.shared_queue() {
+                        Some(queue) => self.post_shared(endpoint, queue, request, segments),
+                        None => self.post_one(key, request, segments, ram),
+                    }),
             };
             if let Err(stop) = verdict {
                 if taken > 0 {
@@ -98,10 +110,7 @@ impl World {
             posted.spans.clear();
             self.recycle(bytes);
         }
-        for span in &posted.spans {
-            let regions = &mut self.host_mut(key.endpoint.host).regions;
-            regions.entry(span.region).and_modify(|region| region.users += 1);
-        }
+        self.claim_spans(key.endpoint.host, &posted.spans);
 
         let queue_pair = self.queue_pair(key)?;
         queue_pair.slots[queue as usize] += 1;
@@ -156,8 +165,9 @@ impl World {
         let count = u32::from(request.segments);
         rule(count <= capacity.segments, "a request has no more segments than were asked for")?;
         rule(request.signalled || !incoming, "receives, reads and atomics are signalled")?;
-        let may_inline = !incoming && length <= capacity.inline;
-        rule(may_inline || !request.inline, "only a short send or write is inline")?;
+        let may_inline =
+            matches!(opcode, Opcode::Send | Opcode::Write) && length <= capacity.inline;
+        rule(may_inline || !request.inline, "only a short, plain send or write is inline")?;
         let may_carry = matches!(opcode, Opcode::Send | Opcode::Write) && !iwarp;
         let immediate = "only a send or write carries immediate data, and none does on iWARP";
         rule(may_carry || request.immediate.is_none(), immediate)?;
@@ -202,6 +212,12 @@ impl World {
         }
         let (request, inline, status) = (*request, SmallVec::new(), Status::SUCCESS);
         Ok(Posted { request, length, spans, inline, status })
+    }
+
+    pub(super) fn claim_spans(&mut self, host: HostId, spans: &[Span]) {
+        for span in spans {
+            self.host_mut(host).regions.entry(span.region).and_modify(|region| region.users += 1);
+        }
     }
 
     pub(super) fn release_spans(&mut self, host: HostId, spans: &[Span]) {

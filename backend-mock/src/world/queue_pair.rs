@@ -158,10 +158,19 @@ impl World {
         let host = key.endpoint.host;
         rule(!self.queue_pairs.contains_key(&key), "an attempt has one queue pair")?;
         let device = self.domain_mut(host, domain)?.device;
+        let shared = capacity
+            .shared_queue
+            .map(|id| self.shared_queue(key.endpoint, id).map(|it| (it.domain, it.depth)));
+        let (home, shared_depth) = shared.transpose()?.unwrap_or((domain, 0));
+        rule(
+            home == domain,
+            "a queue pair is in its shared queue's domain, which rxe takes for granted",
+        )?;
         let completions = self.queue_mut(key.endpoint, queue)?;
         let depth = capacity.send_depth.saturating_add(capacity.receive_depth);
         rule(completions.device == device, "a queue pair's domain and queue are on one device")?;
-        let fits = completions.reserved.saturating_add(depth) <= completions.size;
+        let fits = completions.reserved.saturating_add(depth) <= completions.size
+            && depth.saturating_add(shared_depth) <= completions.size;
         rule(fits, "a completion queue has an entry for every slot of its queue pairs")?;
         require(!completions.ruined, Errno::EIO)?;
         let site = self.site_of(host, device).or(Err(Stop::Failed(Errno::EIO)))?;
@@ -190,6 +199,11 @@ impl World {
 
     /// Moves it to the error state, from which its requests are flushed one by one.
     pub(super) fn fail_queue_pair(&mut self, key: Key) {
+        for peer in
+            self.shared_by(key).map(|it| std::mem::take(&mut it.starved)).unwrap_or_default()
+        {
+            self.agenda.unpark(peer.own(Kind::Transmit));
+        }
         let Some(queue_pair) = self.queue_pairs.get_mut(&key) else { return };
         queue_pair.state = State::Error;
         (queue_pair.sent, queue_pair.reads_sent) = (0, 0);

@@ -46,7 +46,8 @@ pub enum LatePost {
     Flushed,
     /// The post fails, as on cxgb4.
     Refused,
-    /// The post succeeds and nothing ever completes, as on siw.
+    /// The post succeeds and nothing ever completes, as on siw. Such a device also keeps quiet about
+    /// the shared receive that a failing queue pair had begun to fill.
     Lost,
 }
 
@@ -156,6 +157,7 @@ impl DeviceSpec {
         } else {
             Invalidation::Windows
         };
+        (limits.shared_depth, limits.shared_segments) = (limits.queue_depth, segments);
         Self {
             profile,
             limits,
@@ -209,6 +211,12 @@ impl DeviceSpec {
     /// Takes away invalidation, in both directions.
     pub const fn without_invalidation(mut self) -> Self {
         (self.limits.invalidates, self.limits.invalidation) = (false, Invalidation::None);
+        self
+    }
+
+    /// Takes away its shared receive queues.
+    pub const fn without_shared_queues(mut self) -> Self {
+        self.limits.shared_depth = 0;
         self
     }
 

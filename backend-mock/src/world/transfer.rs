@@ -168,7 +168,10 @@ impl World {
         ours.retried = 0;
         if ours.sending.rnr_retries == 7 {
             self.agenda.park(key.own(Kind::Transmit));
-            self.queue_pairs.entry(peer).and_modify(|theirs| theirs.starved = Some(key));
+            match self.shared_by(peer) {
+                Some(queue) => _ = queue.starved.insert(key),
+                None => _ = self.queue_pairs.entry(peer).and_modify(|it| it.starved = Some(key)),
+            }
         } else if ours.rnr_retried < ours.sending.rnr_retries {
             ours.rnr_retried += 1;
             self.agenda.after(wait, key.own(Kind::Transmit));
@@ -330,18 +333,18 @@ impl World {
     ) -> Option<Status> {
         let queue_pair = self.queue_pairs.get_mut(&target)?;
         let first = !std::mem::replace(&mut queue_pair.heard, true);
-        let (site, has_receive) = (queue_pair.site, !queue_pair.receives.is_empty());
+        let (site, own) = (queue_pair.site, !queue_pair.receives.is_empty());
         if first && self.awaits_handshake(target) {
             self.note("data overtook the handshake");
             self.raise(target, QueuePairEvent::CommunicationEstablished);
         }
         let sending = matches!(request.opcode, Opcode::Send | Opcode::SendInvalidate);
-        let spec = &self.device(site).spec;
+        let spec = self.device(site).spec;
         if request.opcode == Opcode::Send && length == 0 && spec.drops_empty_sends {
             return Some(Status::SUCCESS);
         }
         let takes_receive = sending || request.immediate.is_some();
-        if takes_receive && !has_receive {
+        if takes_receive && !own && self.draw_receive(target).is_none() {
             if spec.forbids_receiver_not_ready {
                 let rule = Stop::Broke("a receive is posted before the peer sends");
                 self.failure(site.host, Call::PostRecv, rule);
@@ -373,13 +376,12 @@ impl World {
             if request.opcode == Opcode::SendInvalidate {
                 let Some(reported) = self.invalidate(target, request.remote_key) else {
                     // As on rxe, the sender has its acknowledgement by then.
-                    self.finish(target, &receive, Status::LOCAL_PROTECTION);
+                    self.finish(target, &receive, Status::REMOTE_INVALID_REQUEST);
                     self.fail_queue_pair(target);
                     return Some(Status::SUCCESS);
                 };
                 if reported {
-                    completion =
-                        Completion::invalidating(completion.id, length, request.remote_key);
+                    completion.invalidate(request.remote_key);
                 }
             }
             self.complete(target, &receive, completion);

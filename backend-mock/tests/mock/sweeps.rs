@@ -41,6 +41,23 @@ fn an_atomic_runs_at_most_once_and_its_fate_is_true_whichever_call_fails_or_clos
 }
 
 #[test]
+fn shared_receives_and_invalidatable_keys_come_back_once_whichever_call_fails_or_close_comes() {
+    use verbatim_mock::Profile::{InfiniBand, Iwarp, Roce};
+    use verbatim_rdma::Setup::{Carrier, Cm};
+
+    for (profile, setup, trouble) in [
+        (Roce, Carrier, Trouble::FailCall),
+        (Iwarp, Cm, Trouble::FailCall),
+        (InfiniBand, Cm, Trouble::Close),
+    ] {
+        let summary = scenarios::storage_on(profile, setup).sweep(trouble).unwrap();
+        for path in ["a key was invalidated", "a shared queue was refilled"] {
+            assert!(summary.reached(Mark::Path(path)) > 0, "{profile} {trouble:?}: {path}");
+        }
+    }
+}
+
+#[test]
 #[ignore = "long"]
 fn every_other_trouble_at_each_step_keeps_every_promise() {
     Trouble::FAULTS[1..].iter().for_each(|trouble| sweep(*trouble, None));

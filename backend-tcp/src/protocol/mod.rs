@@ -24,5 +24,6 @@ mod work;
 
 pub use fault::{Break, Fault, Side};
 pub use output::{Output, Piece};
+pub use receiver::SharedReceives;
 pub use regions::{Denied, Regions, Right, Storage, Window};
 pub use stream::{Completions, Stream, Terms};

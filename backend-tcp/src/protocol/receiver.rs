@@ -4,6 +4,7 @@
 //! by piece, each under a fresh check of its key, and the frame takes effect after its trailer.
 
 use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use smallvec::SmallVec;
 use verbatim_rdma::backend::work::{Completion, Segment, Status, WorkId};
@@ -16,6 +17,21 @@ use super::{Break, Completions, Fault, Regions, Right, Storage, Window};
 struct Receive {
     id: WorkId,
     sink: Segments,
+}
+
+/// Receives that several streams draw on. Each takes one when a message begins, and no more.
+#[derive(Debug, Clone, Default)]
+pub struct SharedReceives(Arc<Mutex<VecDeque<Receive>>>);
+
+impl SharedReceives {
+    /// Adds a receive.
+    pub fn post(&self, id: WorkId, segments: &[Segment]) {
+        self.queue().push_back(Receive { id, sink: Segments::new(segments) });
+    }
+
+    fn queue(&self) -> MutexGuard<'_, VecDeque<Receive>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// A frame whose head has passed.
@@ -42,6 +58,9 @@ pub(super) type Asked = (u32, ReadRequest);
 #[derive(Debug, Clone, Default)]
 pub(super) struct Receiver {
     receives: VecDeque<Receive>,
+    /// Where its receives come from, if they are shared, and the number that their completions bear.
+    pub(super) shared: Option<SharedReceives>,
+    pub(super) number: u32,
     pub(super) reads: VecDeque<Read>,
     /// What whole frames have brought for the first of each.
     received: u32,
@@ -140,6 +159,11 @@ impl Receiver {
             return Ok(None);
         }
         let head = Head::decode(&self.kept).map_err(|fault| self.refuse(fault))?;
+        if let (Header::Send { .. }, Some(shared)) = (head.header, &self.shared)
+            && self.receives.is_empty()
+        {
+            self.receives.extend(shared.queue().pop_front());
+        }
         self.admit(head, regions).map(|()| Some(head))
     }
 
@@ -205,10 +229,11 @@ impl Receiver {
                 }
                 self.sends = sequence;
                 let length = std::mem::take(&mut self.received) + length;
-                completions.extend(self.receives.pop_front().map(|it| match invalidate {
-                    Some(key) => Completion::invalidating(it.id, length, key),
-                    None => success(it.id, length),
-                }));
+                if let Some(mut done) = self.receives.pop_front().map(|it| success(it.id, length)) {
+                    done.queue_pair = self.number;
+                    invalidate.into_iter().for_each(|key| done.invalidate(key));
+                    completions.push_back(done);
+                }
             }
             Header::ReadResponse { .. } if !head.last => self.read += length,
             Header::ReadResponse { .. } => {

@@ -7,7 +7,7 @@ use verbatim_rdma::backend::work::{Completion, Opcode, Segment, Status, WorkRequ
 use super::frame::{self, Head, Header};
 use super::receiver::Receiver;
 use super::sender::Sender;
-use super::{Break, Fault, Output, Regions, Side, Storage, Window};
+use super::{Break, Fault, Output, Regions, SharedReceives, Side, Storage, Window};
 
 /// Finished requests, oldest first.
 pub type Completions = VecDeque<Completion>;
@@ -44,6 +44,11 @@ pub struct Stream {
 }
 
 impl Stream {
+    /// Has it take its receives from `shared`, and give `number` as its own in their completions.
+    pub fn share(&mut self, shared: SharedReceives, number: u32) {
+        (self.receiver.shared, self.receiver.number) = (Some(shared), number);
+    }
+
     /// Says that the handshake is over.
     pub const fn start(&mut self, terms: Terms) {
         self.terms = Some(terms);
@@ -188,14 +193,20 @@ impl Stream {
     /// Ends every request, and returns the last bytes for the peer: the rest of the frame that is
     /// on its way, and a Terminate if this side has found a fault.
     pub fn close(self, broken: Option<&Break>, completions: &mut Completions) -> Vec<u8> {
+        let number = self.receiver.number;
+        let failed = |id, status| {
+            let mut completion = Completion::new(id, status);
+            completion.queue_pair = number;
+            completion
+        };
         let ((reads, receives), (unsent, mut last)) =
             (self.receiver.abandon(), self.sender.abandon());
         // The first failure is taken for the cause.
         let culprit = broken.and_then(|broken| broken.culprit);
-        completions.extend(culprit.map(|(id, status)| Completion::new(id, status)));
+        completions.extend(culprit.map(|(id, status)| failed(id, status)));
         let others = reads.chain(unsent).chain(receives);
         let others = others.filter(|&id| culprit.is_none_or(|(blamed, _)| blamed != id));
-        completions.extend(others.map(|id| Completion::new(id, Status::FLUSHED)));
+        completions.extend(others.map(|id| failed(id, Status::FLUSHED)));
 
         if let (Some(broken), Some(terms)) = (broken, self.terms)
             && broken.found_by == Side::Local

@@ -16,7 +16,7 @@ use crate::cm::Entry;
 use crate::device::Recipient;
 use crate::error::Result;
 use crate::id::Id;
-use crate::queue_pair::{Needs, QueuePair};
+use crate::queue_pair::{Needs, QueuePair, SharedQueue};
 use crate::workers::Job;
 
 /// Pinning takes time for each page. Up to this size it costs about as much as a change of thread.
@@ -118,6 +118,20 @@ impl Verbs {
             Action::CreateQueuePair { attempt, domain, queue, capacity } => {
                 made(self.create_queue_pair(attempt, domain, queue, capacity))
             }
+            Action::CreateSharedQueue { queue, domain, depth, segments } => {
+                let domain = self.host.domain(domain, Call::CreateSrq)?;
+                let device = Arc::clone(domain.needs());
+                self.watch_device(&device)?;
+                self.shared_queues
+                    .insert(queue, Arc::new(SharedQueue::create(domain, depth, segments)?));
+                done(Ok(()))
+            }
+            Action::DestroySharedQueue { queue } => done(
+                self.shared_queues
+                    .remove(&queue)
+                    .ok_or(missing(Call::DestroySrq))?
+                    .release_shared(),
+            ),
             Action::ModifyQueuePair { attempt, transition } => self.modify(attempt, transition),
             Action::DestroyQueuePair { attempt } => self.destroy_queue_pair(attempt),
             Action::Connect { attempt, parameters } => self.connect(ticket, attempt, parameters),
@@ -228,7 +242,9 @@ impl Verbs {
         queue: CompletionQueueId,
         capacity: Capacity,
     ) -> Outcome {
+        let shared = |id| self.shared_queues.get(&id).cloned().ok_or(missing(Call::CreateQp));
         let needs = Needs {
+            shared: capacity.shared_queue.map(shared).transpose()?,
             queue: self.completions.get(queue).ok_or(missing(Call::CreateQp))?,
             domain: self.host.domain(domain, Call::CreateQp)?,
             recipient: Recipient::new(&self.mailbox, attempt),

@@ -3,7 +3,7 @@
 mod actions;
 mod deserted;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::num::NonZeroUsize;
@@ -14,7 +14,7 @@ use std::task::Waker;
 use verbatim_rdma::backend::action::{Access, Action, CmId, KeyConfig};
 use verbatim_rdma::backend::device::DeviceInfo;
 use verbatim_rdma::backend::failure::{Call, Errno, Failure};
-use verbatim_rdma::backend::id::{AttemptId, DeviceId, DomainId, Owner, Ticket};
+use verbatim_rdma::backend::id::{AttemptId, DeviceId, DomainId, Owner, SharedQueueId, Ticket};
 use verbatim_rdma::backend::notice::{DeviceEvent, Notice};
 use verbatim_rdma::backend::time::Instant;
 use verbatim_rdma::backend::work::{Batch, Completion, Status};
@@ -29,7 +29,7 @@ use crate::handle::watch;
 use crate::host::SharedHost;
 use crate::mail::{Mail, Mailbox};
 use crate::post::Poster;
-use crate::queue_pair::QueuePair;
+use crate::queue_pair::{QueuePair, SharedQueue};
 use crate::workers::Workers;
 
 /// The token of every device's asynchronous events, which are rare.
@@ -54,6 +54,7 @@ pub struct Verbs {
     mailbox: Arc<Mailbox>,
     /// By the attempt's slot.
     queue_pairs: Vec<Option<(AttemptId, Arc<QueuePair>)>>,
+    shared_queues: BTreeMap<SharedQueueId, Arc<SharedQueue>>,
     cm: ConnectionManager,
     cm_readable: bool,
     completions: CompletionQueues,
@@ -80,6 +81,7 @@ impl Verbs {
             reports: VecDeque::new(),
             answered: BTreeSet::new(),
             queue_pairs: Vec::new(),
+            shared_queues: BTreeMap::new(),
             cm: ConnectionManager::new(Arc::clone(&host)),
             cm_readable: false,
             completions: CompletionQueues::new(Arc::clone(&mailbox)),
@@ -119,6 +121,18 @@ impl Verbs {
             Some((owner, queue_pair)) if *owner == attempt => Some(queue_pair),
             _ => None,
         }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Backend::post`].
+    #[inline(never)]
+    unsafe fn post_shared(&mut self, batch: Batch<'_>) -> Result<(), PartialPost> {
+        let failure = Failure::new(Call::PostSend, Errno::ENOENT);
+        let queue = batch.attempt().shared_queue().and_then(|id| self.shared_queues.get(&id));
+        let queue = queue.ok_or(PartialPost { taken: 0, failure })?;
+        // SAFETY: the queue is live while it is in the table; the caller vouches for the rest.
+        unsafe { self.poster.post_shared(queue.as_ptr(), batch) }
     }
 
     fn watch_device(&mut self, device: &Arc<Device>) -> Result<()> {
@@ -301,10 +315,11 @@ unsafe impl Backend for Verbs {
 
     #[inline(always)]
     unsafe fn post(&mut self, batch: Batch<'_>) -> Result<(), PartialPost> {
-        let refused = |failure| PartialPost { taken: 0, failure };
-        self.process.check().map_err(refused)?;
-        let queue_pair = self.queue_pair(batch.attempt());
-        let queue_pair = queue_pair.ok_or(refused(Failure::new(Call::PostSend, Errno::ENOENT)))?;
+        self.process.check().map_err(|failure| PartialPost { taken: 0, failure })?;
+        let Some(queue_pair) = self.queue_pair(batch.attempt()) else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.post_shared(batch) };
+        };
         let (queue_pair, host) = (queue_pair.as_ptr(), &self.host);
         // SAFETY: the queue pair is live while it is in the table; the caller vouches for the rest.
         unsafe { self.poster.post(queue_pair, batch, |region| host.binding(region)) }

@@ -137,6 +137,10 @@ fn limits(attributes: &ibv_device_attr) -> Limits {
     } else if siw {
         limits.invalidation = Invalidation::Unreported;
     }
+    if attributes.max_srq > 0 {
+        (limits.shared_depth, limits.shared_segments) =
+            (count(attributes.max_srq_wr), count(attributes.max_srq_sge));
+    }
     // siw registers at any address, and then looks for the memory there.
     limits.chosen_addresses = !siw;
     limits

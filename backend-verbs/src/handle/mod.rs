@@ -48,6 +48,7 @@ objects! {
     ibv_mw: DeallocMw, |_api, it| sys::ibv_dealloc_mw(it);
     ibv_cq: DestroyCq, |api, it| (api.verbs.ibv_destroy_cq)(it);
     ibv_qp: DestroyQp, |api, it| (api.verbs.ibv_destroy_qp)(it);
+    ibv_srq: DestroySrq, |api, it| (api.verbs.ibv_destroy_srq)(it);
     rdma_cm_id: DestroyId, |api, it| (api.cm.rdma_destroy_id)(it);
 }
 
@@ -139,7 +140,7 @@ impl<T: Object, Needs: Footing> Handle<T, Needs> {
         Arc::into_inner(self).ok_or(busy)?.destroy()
     }
 
-    /// The same for a domain or completion queue, which a deserted queue pair may outlast.
+    /// The same for a domain or a queue, which a deserted queue pair may outlast.
     pub fn release_shared(self: Arc<Self>) -> Result<()> {
         Arc::into_inner(self).map_or(Ok(()), Self::destroy)
     }

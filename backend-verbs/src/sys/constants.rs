@@ -98,6 +98,7 @@ constants! {
         IBV_WC_RECV = 128,
         IBV_WC_RECV_RDMA_WITH_IMM = 129,
         IBV_WC_WITH_IMM = 1 << 1,
+        IBV_WC_IP_CSUM_OK = 1 << 2,
         IBV_WC_WITH_INV = 1 << 3,
     }
 

@@ -3,7 +3,9 @@
 
 use std::ffi::c_int;
 
-use super::{IBV_MW_TYPE_2, ibv_cq, ibv_mw, ibv_pd, ibv_qp, ibv_recv_wr, ibv_send_wr, ibv_wc};
+use super::{
+    IBV_MW_TYPE_2, ibv_cq, ibv_mw, ibv_pd, ibv_qp, ibv_recv_wr, ibv_send_wr, ibv_srq, ibv_wc,
+};
 
 macro_rules! through_context {
     ($($name:ident = $slot:ident($object:ident: $type:ty $(, $argument:ident: $of:ty)*);)*) => {$(
@@ -26,6 +28,7 @@ macro_rules! through_context {
 through_context! {
     ibv_post_send = post_send(qp: *mut ibv_qp, list: *mut ibv_send_wr, bad: *mut *mut ibv_send_wr);
     ibv_post_recv = post_recv(qp: *mut ibv_qp, list: *mut ibv_recv_wr, bad: *mut *mut ibv_recv_wr);
+    ibv_post_srq_recv = post_srq_recv(srq: *mut ibv_srq, list: *mut ibv_recv_wr, bad: *mut *mut ibv_recv_wr);
     ibv_poll_cq = poll_cq(cq: *mut ibv_cq, room: c_int, entries: *mut ibv_wc);
     ibv_req_notify_cq = req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int);
     ibv_dealloc_mw = dealloc_mw(mw: *mut ibv_mw);

@@ -3,14 +3,14 @@
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
-use super::{ibv_context, ibv_cq, ibv_device, ibv_pd, ibv_qp, ibv_qp_cap};
+use super::{ibv_context, ibv_cq, ibv_device, ibv_pd, ibv_qp, ibv_qp_cap, ibv_srq};
 
 structures! {
     whole ibv_qp_init_attr_ex {
         qp_context: *mut c_void,
         send_cq: *mut ibv_cq,
         recv_cq: *mut ibv_cq,
-        srq: *mut c_void,
+        srq: *mut ibv_srq,
         cap: ibv_qp_cap,
         qp_type: c_uint,
         sq_sig_all: c_int,

@@ -6,7 +6,7 @@ type PollCq = unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int;
 type ReqNotifyCq = unsafe extern "C" fn(*mut ibv_cq, c_int) -> c_int;
 type AllocMw = unsafe extern "C" fn(*mut ibv_pd, c_uint) -> *mut ibv_mw;
 type DeallocMw = unsafe extern "C" fn(*mut ibv_mw) -> c_int;
-type Post<Wr> = unsafe extern "C" fn(*mut ibv_qp, *mut Wr, *mut *mut Wr) -> c_int;
+type Post<Queue, Wr> = unsafe extern "C" fn(*mut Queue, *mut Wr, *mut *mut Wr) -> c_int;
 
 /// `union ibv_gid`, which is aligned like its two 64-bit halves.
 #[repr(C)]
@@ -41,9 +41,11 @@ structures! {
         _create_cq: usize,
         poll_cq: Option<PollCq>,
         req_notify_cq: Option<ReqNotifyCq>,
-        _before_post_send: [usize; 12],
-        post_send: Option<Post<ibv_send_wr>>,
-        post_recv: Option<Post<ibv_recv_wr>>,
+        _before_post_srq_recv: [usize; 7],
+        post_srq_recv: Option<Post<ibv_srq, ibv_recv_wr>>,
+        _before_post_send: [usize; 4],
+        post_send: Option<Post<ibv_qp, ibv_send_wr>>,
+        post_recv: Option<Post<ibv_qp, ibv_recv_wr>>,
         _rest: [usize; 5],
     }
 
@@ -71,7 +73,10 @@ structures! {
         max_qp_init_rd_atom: c_int,
         max_ee_init_rd_atom: c_int,
         atomic_cap: c_uint,
-        _before_max_pkeys: [c_int; 14],
+        _before_max_srq: [c_int; 11],
+        max_srq: c_int,
+        max_srq_wr: c_int,
+        max_srq_sge: c_int,
         max_pkeys: u16,
         local_ca_ack_delay: u8,
         phys_port_cnt: u8,
@@ -154,6 +159,17 @@ structures! {
         qp_num: u32,
     }
 
+    prefix ibv_srq {
+        context: *mut ibv_context,
+    }
+
+    whole ibv_srq_init_attr {
+        srq_context: *mut c_void,
+        max_wr: u32 = "attr.max_wr",
+        max_sge: u32 = "attr.max_sge",
+        srq_limit: u32 = "attr.srq_limit",
+    }
+
     whole ibv_qp_cap {
         max_send_wr: u32,
         max_recv_wr: u32,
@@ -166,7 +182,7 @@ structures! {
         qp_context: *mut c_void,
         send_cq: *mut ibv_cq,
         recv_cq: *mut ibv_cq,
-        srq: *mut c_void,
+        srq: *mut ibv_srq,
         cap: ibv_qp_cap,
         qp_type: c_uint,
         sq_sig_all: c_int,
@@ -308,5 +324,7 @@ functions! {
         fn ibv_create_qp(*mut ibv_pd, *mut ibv_qp_init_attr) -> *mut ibv_qp;
         fn ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
         fn ibv_destroy_qp(*mut ibv_qp) -> c_int;
+        fn ibv_create_srq(*mut ibv_pd, *mut ibv_srq_init_attr) -> *mut ibv_srq;
+        fn ibv_destroy_srq(*mut ibv_srq) -> c_int;
     }
 }

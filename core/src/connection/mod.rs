@@ -29,6 +29,7 @@ mod ledger;
 mod out_of_band;
 mod retire;
 mod setup;
+mod shared;
 mod step;
 mod teardown;
 mod work;
@@ -109,6 +110,8 @@ struct Facts {
     /// Out of band, set-up failed because no packet passed between the two ports.
     path_failed: bool,
     moved_to_error: bool,
+    /// Every completion of a shared receive that its failed queue pair had is in.
+    collected: bool,
     /// It is no use waiting for completions.
     no_more_completions: bool,
     device_lost: bool,

@@ -88,9 +88,11 @@ impl Connection {
     /// Reports what is finished and whose turn has come.
     pub(crate) fn retire(&mut self, out: &mut Outbox) {
         self.retire_from(Queue::Receive, out);
+        self.retire_arrivals(out);
         self.retire_from(Queue::Send, out);
         let receives = self.ring(Queue::Receive);
-        if !receives.with_device().next().is_some_and(|oldest| receives.is_open(oldest)) {
+        let open = receives.with_device().next().is_some_and(|oldest| receives.is_open(oldest));
+        if !open && !self.must_collect() {
             self.announce_end(out);
         }
     }

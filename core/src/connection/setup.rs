@@ -83,8 +83,12 @@ impl Connection {
                 queue: self.info.completion_queue.ok_or_else(missing)?,
                 capacity,
             }),
+            Step::Sweep if self.shares_receives() => Move::Act(Action::Sweep),
+            Step::RegisterProbe if self.shares_receives() && self.info.role == Role::Acceptor => {
+                Move::Pass
+            }
             Step::RegisterProbe if self.probes() => self.register_probe(out),
-            Step::RegisterProbe => Move::Pass,
+            Step::Sweep | Step::RegisterProbe => Move::Pass,
             Step::AwaitSetup => {
                 if !self.facts.setup_reached {
                     self.facts.setup_reached = true;
@@ -185,10 +189,14 @@ impl Connection {
         };
         let capacity = Capacity {
             send_depth: fit(Setting::SendDepth, config.send_depth, Role::Connector)?,
-            receive_depth: fit(Setting::ReceiveDepth, config.receive_depth, Role::Acceptor)?,
+            receive_depth: match config.shared_queue {
+                None => fit(Setting::ReceiveDepth, config.receive_depth, Role::Acceptor)?,
+                Some(_) => 0,
+            },
             segments: config.segments.min(limits.segments).max(1),
             inline: config.inline,
             opaque_receives: config.channel.is_none(),
+            shared_queue: config.shared_queue.map(|it| it.id),
         };
         let (entries, limit) =
             (capacity.send_depth + capacity.receive_depth, limits.completion_queue_entries);

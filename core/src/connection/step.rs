@@ -96,12 +96,17 @@ pub enum Step {
     ReleaseDomain = 40,
     #[display("deallocating memory windows")]
     Unbind = 41,
+    #[display("collecting the last shared receives")]
+    Collect = 42,
+
+    #[display("collecting earlier queue pairs' completions")]
+    Sweep = 43,
 }
 
 impl Step {
     /// Whether it belongs to `Closing`.
     pub fn is_teardown(self) -> bool {
-        (Self::Abort..=Self::Unbind).contains(&self)
+        (Self::Abort..=Self::Collect).contains(&self)
     }
 }
 
@@ -137,6 +142,7 @@ macro_rules! ladder {
             Step::AllocateDomain,
             Step::CreateCompletionQueue,
             Step::CreateQueuePair,
+            Step::Sweep,
             Step::Init,
             Step::RegisterProbe,
             Step::AwaitSetup,

@@ -47,14 +47,16 @@ impl Connection {
             // Before the handshake is over a disconnect does nothing, and destroying the id rejects.
             if facts.established && !facts.said_goodbye {
                 Step::Disconnect
-            } else if !flushing && self.leases.has_windows() {
-                Step::Unbind
-            } else if !flushing {
-                Step::DestroyQueuePair
-            } else if facts.moved_to_error {
-                Step::Drain
-            } else {
+            } else if (flushing || self.must_collect()) && !facts.moved_to_error {
                 Step::MoveToError
+            } else if flushing {
+                Step::Drain
+            } else if self.must_collect() {
+                Step::Collect
+            } else if self.leases.has_windows() {
+                Step::Unbind
+            } else {
+                Step::DestroyQueuePair
             }
         } else if !self.leases.is_empty() {
             Step::Deregister
@@ -88,6 +90,7 @@ impl Connection {
                 self.deadline.get_or_insert(self.now + self.config.drain_timeout);
                 return Move::Wait;
             }
+            Step::Collect => Action::Sweep,
             Step::Unbind => return self.end_windows(out),
             Step::DestroyQueuePair => Action::DestroyQueuePair { attempt },
             Step::DestroyId => Action::DestroyId { id: CmId::Attempt(attempt) },
@@ -122,6 +125,10 @@ impl Connection {
             Step::DestroyCompletionQueue => Resource::CompletionQueue,
             Step::ReleaseDomain => Resource::Domain,
             Step::MoveToError => return self.facts.moved_to_error = true,
+            Step::Collect => {
+                self.facts.collected = true;
+                return self.retire(out);
+            }
             _ => return self.facts.said_goodbye = true,
         };
         let gone = self.settle(resource, &outcome);

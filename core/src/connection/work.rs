@@ -1,5 +1,7 @@
 //! A connection's side of the data path: what it accepts, and when that may go to the device.
 
+use alloc::collections::VecDeque;
+
 use super::leases::Purpose;
 use super::{Connection, Handled, Role, State, Step};
 use crate::action::Access;
@@ -7,7 +9,7 @@ use crate::device::Attachment;
 use crate::failure::Failure;
 use crate::queue::{Marks, Ring, Rules, Span, Taken};
 use crate::timers::Timers;
-use crate::work::{Batch, Completion, Opcode, Queue, Segment, WorkRequest};
+use crate::work::{Batch, Completion, Opcode, Queue, Segment, Slot, WorkRequest};
 use crate::{OperationId, Outbox, Refusal, Work, WorkError};
 
 /// Both work queues, and what the device allows on them.
@@ -22,6 +24,8 @@ pub(super) struct Queues {
     pub(super) unaccounted: u32,
     /// The probe's memory, between its registration and its place in a ring.
     pub(super) probe: Option<Segment>,
+    /// Receives of a shared queue that it has taken, and whose events must wait.
+    pub(super) arrivals: VecDeque<Slot>,
 }
 
 impl Queues {
@@ -38,7 +42,7 @@ impl Queues {
             let slots = ring.with_device().chain(ring.waiting()).map(|it| ring.slot(it));
             slots.filter(|slot| !slot.marks.intersects(Marks::SILENT | Marks::PROBE)).count() as u32
         };
-        self.rings.iter().map(count).sum()
+        self.rings.iter().map(count).sum::<u32>() + self.arrivals.len() as u32
     }
 }
 
@@ -110,6 +114,9 @@ impl Connection {
     #[cold]
     pub(super) fn why_no_room(&mut self, queue: Queue) -> Refusal {
         self.require_queue_pair().err().unwrap_or_else(|| {
+            if queue == Queue::Receive && self.shares_receives() {
+                return Refusal::WrongQueue;
+            }
             self.ring_mut(queue).blocked = true;
             Refusal::QueueFull
         })
@@ -199,10 +206,15 @@ impl Connection {
         let slot = *self.ring(queue).slot(taken.last);
         let implied = crate::queue::between(taken.first, taken.last).rev();
         implied.chain([taken.last]).for_each(|sequence| self.detach(queue, sequence, out));
+        self.conclude_from(&slot, out);
+    }
+
+    /// The same for a slot that nothing hangs on any more.
+    pub(super) fn conclude_from(&mut self, slot: &Slot, out: &mut Outbox) {
         if slot.marks.contains(Marks::INVALIDATING) {
             self.invalidated(slot.request.remote_key, out);
         }
-        if let Err(cause) = self.learn_from(&slot) {
+        if let Err(cause) = self.learn_from(slot) {
             // What succeeded before the failure is reported before the end.
             self.retire(out);
             self.fail(cause, out);

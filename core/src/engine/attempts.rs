@@ -95,6 +95,7 @@ impl Engine {
         mut config: Config,
         target: Option<Target>,
     ) -> Result<ConnectionId, Refusal> {
+        self.shared.prepare(&mut config)?;
         Channels::prepare(&mut config)?;
         config.validate()?;
         let (channel, reconnects) = (config.channel, config.reconnects());
@@ -245,6 +246,7 @@ impl Engine {
     /// Follows a connection's events, and fills in what only the engine knows: whether it retries.
     pub(super) fn follow(&mut self, event: &mut Event) {
         match event {
+            Event::Setup { connection } => _ = self.number_shared(connection.slot()),
             Event::Ready { connection } => {
                 let tenant = &mut self.tenants[connection.slot()];
                 (tenant.ready_since, tenant.tour) = (Some(self.now), None);
@@ -267,8 +269,9 @@ impl Engine {
                 }
                 *retrying = tenant.delay.is_some();
             }
-            Event::Released { connection, retry_at, .. } => {
+            Event::Released { connection, retry_at, leaked } => {
                 let index = connection.slot();
+                self.leave_shared(index, leaked);
                 // This does nothing to a request that was adopted, and frees one that was not.
                 self.settle_request(index, Some(Rejection::Refused(Vec::new())));
                 let tenant = &mut self.tenants[index];

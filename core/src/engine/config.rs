@@ -30,6 +30,6 @@ impl EngineConfig {
     }
 
     pub(super) fn connection_limit(&self) -> u32 {
-        self.max_connections.min(WorkId::SLOTS)
+        self.max_connections.min(WorkId::SHARED)
     }
 }

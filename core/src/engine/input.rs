@@ -6,13 +6,17 @@ use core::net::SocketAddr;
 
 use crate::action::{KeyConfig, Outcome};
 use crate::channel;
+use crate::device::Limits;
 use crate::failure::Failure;
 use crate::handshake::Descriptor;
-use crate::id::{AttemptId, ConnectionId, ListenerId, RequestId, Ticket};
+use crate::id::{AttemptId, ConnectionId, DeviceId, DomainId, ListenerId, RequestId, Ticket};
 use crate::notice::Notice;
 use crate::time::Instant;
 use crate::work::{Batch, Completion, Queue};
-use crate::{Config, ExposureId, Handled, ListenConfig, OperationId, Rejection, Target, Work};
+use crate::{
+    Config, ExposureId, Handled, ListenConfig, OperationId, Rejection, SharedQueue,
+    SharedQueueConfig, Target, Work,
+};
 
 /// A call by the user, a word from the executor, or the time. The sequence of these is a trace.
 ///
@@ -84,12 +88,24 @@ pub enum Input<'a> {
     Completion(Completion),
     /// An input for the channels, with zeros for every payload. Replies [`Reply::Channel`].
     Channel(channel::Input<'a>),
+    /// Makes a shared receive queue in a domain, which must last until the queue's last event.
+    /// Replies [`Reply::SharedQueue`].
+    OpenSharedQueue {
+        device: DeviceId,
+        domain: DomainId,
+        limits: Limits,
+        config: SharedQueueConfig,
+    },
+    /// Accepts a receive for it. That ends in the `Completed` of a connection, or else in `Unfilled`.
+    PostShared { queue: SharedQueue, work: Work<'a>, context: u64 },
+    /// Closes it, and every connection that uses it.
+    CloseSharedQueue { queue: SharedQueue },
 }
 
 impl Input<'_> {
     /// The same input without a borrow, and with zeros in place of any payload.
     pub fn into_owned(self) -> Input<'static> {
-        // Only two variants borrow, but the compiler must see each one rebuilt.
+        // Only three variants borrow, but the compiler must see each one rebuilt.
         macro_rules! rebuild {
             ($($variant:ident { $($field:ident),* })*) => {
                 match self {
@@ -100,6 +116,9 @@ impl Input<'_> {
                     Self::Channel(input) => Input::Channel(input.into_owned()),
                     Self::Post { connection, work, context } => {
                         Input::Post { connection, work: work.into_owned(), context }
+                    }
+                    Self::PostShared { queue, work, context } => {
+                        Input::PostShared { queue, work: work.into_owned(), context }
                     }
                 }
             };
@@ -124,6 +143,8 @@ impl Input<'_> {
             Unlisten { listener }
             SetTimer { key, at }
             Outcome { ticket, outcome }
+            OpenSharedQueue { device, domain, limits, config }
+            CloseSharedQueue { queue }
         }
     }
 }
@@ -148,6 +169,8 @@ pub enum Reply<'a> {
     Post(Batch<'a>),
     /// What a channel answered.
     Channel(channel::Reply),
+    /// A new shared receive queue.
+    SharedQueue(SharedQueue),
 }
 
 impl From<Handled> for Reply<'_> {

@@ -12,7 +12,7 @@ mod events;
 mod input;
 mod listeners;
 mod routing;
-
+mod shared_queues;
 mod tour;
 mod work;
 
@@ -32,6 +32,7 @@ use self::attempts::Tenant;
 use self::completion_queues::{Answers, CompletionQueues};
 use self::events::Events;
 use self::routing::Audit;
+use self::shared_queues::SharedQueues;
 use crate::action::Action;
 use crate::channel::{Channels, Key, NoMemory};
 use crate::fifo::Fifo;
@@ -52,6 +53,7 @@ pub struct Engine {
     vacant: Vec<u32>,
     listeners: Vec<Listener>,
     completion_queues: CompletionQueues,
+    shared: SharedQueues,
     timers: Timers<Timer>,
     /// Slots that may have work to post, each at most once.
     unflushed: Fifo<u32>,
@@ -91,6 +93,7 @@ impl Engine {
             vacant: Vec::new(),
             listeners: Vec::new(),
             completion_queues: CompletionQueues::default(),
+            shared: SharedQueues::default(),
             timers: Timers::default(),
             unflushed: Fifo::default(),
             turns: BTreeMap::new(),
@@ -148,6 +151,15 @@ impl Engine {
                 return self.answer(listener, request, rejection).map(Reply::from);
             }
             Input::Unlisten { listener } => return Ok(self.unlisten(listener).into()),
+            Input::OpenSharedQueue { device, domain, limits, config } => {
+                return self.open_shared((device, domain, limits), config).map(Reply::SharedQueue);
+            }
+            Input::PostShared { queue, work, context } => {
+                self.post_shared(queue, &work, context)?
+            }
+            Input::CloseSharedQueue { queue } => {
+                return Ok(self.close_shared(queue, Cause::Closed).into());
+            }
             Input::SetTimer { key, at } => self.timers.set(Timer::User(key), at),
             Input::Channel(input) => {
                 return self.handle_channel(input, &mut NoMemory).map(Reply::Channel);

@@ -1,7 +1,7 @@
 //! Bringing an input to the connection that it names, and that connection's output back.
 
 use super::{Engine, Input, Timer};
-use crate::action::{Action, Done, Outcome};
+use crate::action::{Action, Capacity, Done, Outcome};
 use crate::carrier::{CarrierNotice, Line};
 use crate::id::{AttemptId, DeviceId, Owner, Ticket};
 use crate::notice::{DeviceEvent, Notice};
@@ -66,7 +66,7 @@ impl Engine {
         }
     }
 
-    fn deliver_answers(&mut self) {
+    pub(super) fn deliver_answers(&mut self) {
         while let Some((ticket, outcome)) = self.answers.pop_front() {
             if let Owner::Attempt(attempt) = ticket.owner {
                 let (connection, out) = self.enter(attempt.slot());
@@ -82,13 +82,17 @@ impl Engine {
         let (info, queues) = (connection.info(), &mut self.completion_queues);
         match action {
             Action::CreateCompletionQueue { entries, .. } => {
-                queues.reserve(ticket, &info.attachment?, entries, &self.config, &mut self.answers)
+                let needs = (entries, self.shared.depth(connection.config()));
+                queues.reserve(ticket, &info.attachment?, needs, &self.config, &mut self.answers)
             }
+            Action::CreateQueuePair {
+                capacity: Capacity { shared_queue: Some(id), .. }, ..
+            } => self.join_shared(id, index, ticket, action),
             Action::DestroyCompletionQueue { queue } => {
                 // Some providers leave a destroyed queue pair's completions to be polled later.
                 let reserved = info.capacity.send_depth + info.capacity.receive_depth;
                 let freed = reserved.saturating_sub(connection.unaccounted_completions());
-                if queues.leave(queue, freed) {
+                if queues.leave(queue, freed, info.capacity.shared_queue) {
                     return Some(action);
                 }
                 self.answers.push_back((ticket, Ok(Done::Nothing)));
@@ -112,6 +116,9 @@ impl Engine {
             Input::Outcome { ticket, outcome } => self.outcome(ticket, outcome),
             Input::Notice(notice) => self.notice(&notice),
             Input::PostFailed { attempt, queue, taken, failure } => {
+                if let Some(shared) = attempt.shared_queue() {
+                    return self.shared_post_failed(shared, taken);
+                }
                 self.tell(attempt, |it, out| {
                     it.post_failed(queue, taken, failure, out);
                     Handled::Taken
@@ -155,6 +162,7 @@ impl Engine {
             Owner::Listener(id) if self.listener(id).is_some() => {
                 self.drive_listener(id.slot(), |it, out| it.outcome(ticket, outcome, out))
             }
+            Owner::SharedQueue(id) => self.shared_outcome(id, ticket.step, outcome),
             Owner::Engine => {
                 if self.audit.step.take_if(|step| *step == ticket.step).is_some() {
                     self.finish_audit(outcome);
@@ -182,6 +190,9 @@ impl Engine {
                 self.completion_queues.notice(notice);
                 for index in 0..self.tenants.len() {
                     self.drive(index, |it, out| it.notice(notice, out));
+                }
+                if let Notice::Device { device, event: DeviceEvent::Lost } = *notice {
+                    self.lose_shared(device);
                 }
                 Handled::Taken
             }

@@ -70,7 +70,12 @@ impl Engine {
     pub fn flush(&mut self) -> Option<Batch<'_>> {
         loop {
             let index = *self.unflushed.front()? as usize;
-            let connection = &self.tenants[index].connection;
+            let Some(Tenant { connection, .. }) = self.tenants.get(index) else {
+                match self.next_unflushed() {
+                    Some(queue) => return self.take_shared_batch(queue),
+                    None => continue,
+                }
+            };
             if let Some(span) = connection.ring(Queue::Receive).postable(0) {
                 return Some(self.take_batch(index, Queue::Receive, span));
             } else if let Some(span) = connection.postable_sends() {
@@ -107,7 +112,9 @@ impl Engine {
     pub fn complete(&mut self, completions: &[Completion]) -> usize {
         let Some(first) = completions.first() else { return 0 };
         let (index, queue) = (first.id.slot(), first.id.queue());
-        let Some(tenant) = self.tenants.get_mut(index) else { return 0 };
+        let Some(tenant) = self.tenants.get_mut(index) else {
+            return self.complete_shared(first).map_or(0, |()| 1);
+        };
         if tenant.connection.awaits_completion(queue) {
             let Some(taken) = tenant.connection.ring_mut(queue).finish(first) else { return 0 };
             self.drive(index, move |connection, out| connection.follow_up(queue, taken, out));

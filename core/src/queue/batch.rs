@@ -21,7 +21,7 @@ impl<'a> Batch<'a> {
         Self { attempt, queue, slots, rows: &[] }
     }
 
-    /// Whose queue pair it is for.
+    /// Whose queue pair it is for, unless it is for a [shared receive queue](AttemptId::shared_queue).
     pub const fn attempt(&self) -> AttemptId {
         self.attempt
     }

@@ -82,7 +82,10 @@ impl Rules {
             opcode,
             // siw can complete a send before an earlier read, so no read is ever implied.
             signalled: fills || !sequence & self.signal_mask == 0 || length >= self.signal_from,
-            inline: !fills && !work.opaque && length.wrapping_sub(1) < self.inline,
+            // siw fails its queue pair for an inline send with invalidate.
+            inline: matches!(opcode, Opcode::Send | Opcode::Write)
+                && !work.opaque
+                && length.wrapping_sub(1) < self.inline,
             segments: count as u8,
             immediate: work.immediate,
             remote_key: work.remote.key(),

@@ -15,6 +15,7 @@ use crate::device::{DeviceInfo, Gid, Mtu, ReadDepths};
 use crate::failure::Failure;
 use crate::id::{
     AttemptId, CompletionQueueId, DeviceId, DomainId, ListenerId, RegionId, RequestId,
+    SharedQueueId,
 };
 use crate::work::Opcode;
 
@@ -104,6 +105,15 @@ pub enum Action {
     Disconnect { attempt: AttemptId },
     /// A step on the byte stream that carries out-of-band set-up.
     Carrier(CarrierAction),
+    /// `ibv_create_srq`.
+    CreateSharedQueue { queue: SharedQueueId, domain: DomainId, depth: u32, segments: u32 },
+    /// `ibv_destroy_srq`. Its success is what makes the queue's buffers safe to touch.
+    DestroySharedQueue { queue: SharedQueueId },
+    /// Poll every completion queue until it is empty, and pass on what it had, before you answer.
+    ///
+    /// Only connections with a shared receive queue ask for this. Its completions name a queue pair by
+    /// a number that recurs, and some providers drop them when that queue pair is destroyed.
+    Sweep,
 }
 
 /// The one result of an action.
@@ -263,6 +273,9 @@ pub struct Capacity {
     /// take a small message out of its completion and copy it there, as mlx5's does.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub opaque_receives: bool,
+    /// The queue that it receives from, in place of one of its own.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub shared_queue: Option<SharedQueueId>,
 }
 
 /// A change of a queue pair's state, with exactly the attributes that it takes.

@@ -208,6 +208,12 @@ pub struct Limits {
     /// Whether a key's address can be chosen.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub chosen_addresses: bool,
+    /// Receives on one shared queue (`max_srq_wr`). Zero means that it has no such queues.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub shared_depth: u32,
+    /// Segments of one of those (`max_srq_sge`).
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub shared_segments: u32,
 }
 
 impl Limits {

@@ -104,8 +104,11 @@ calls! {
     CreateQp = "ibv_create_qp",
     ModifyQp = "ibv_modify_qp",
     DestroyQp = "ibv_destroy_qp",
+    CreateSrq = "ibv_create_srq",
+    DestroySrq = "ibv_destroy_srq",
     PostSend = "ibv_post_send",
     PostRecv = "ibv_post_recv",
+    PostSrqRecv = "ibv_post_srq_recv",
     CreateEventChannel = "rdma_create_event_channel",
     CreateId = "rdma_create_id",
     MigrateId = "rdma_migrate_id",
@@ -186,7 +189,7 @@ impl Failure {
             (Call::RegDmabufMr, Errno::EINVAL) => {
                 "check that the descriptor is a dma-buf, and that the range lies inside it"
             }
-            (Call::CreateQp | Call::CreateCq, Errno::ENOMEM | Errno::ENOSPC) => {
+            (Call::CreateQp | Call::CreateCq | Call::CreateSrq, Errno::ENOMEM | Errno::ENOSPC) => {
                 "close some connections, use smaller depths, or raise `ulimit -l`"
             }
             (_, Errno::EMFILE | Errno::ENFILE) => "raise the descriptor limit with `ulimit -n`",

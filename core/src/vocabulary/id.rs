@@ -48,6 +48,12 @@ slot_id!(
     ListenerId, "l"
 );
 
+/// A shared receive queue of one engine. Its number recurs only after four million others.
+#[derive(Debug, Display, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[display("q{_0}")]
+#[debug("{self}")]
+pub struct SharedQueueId(pub u32);
+
 macro_rules! executor_id {
     ($(#[$doc:meta])* $name:ident($raw:ty)) => {
         $(#[$doc])*
@@ -80,7 +86,7 @@ executor_id!(
 
 /// Ties an action to its one result. An executor hands it back unchanged.
 ///
-/// It displays as `a0.1/7`, `l0.0/2`, `engine/1` or `executor/0`.
+/// It displays as `a0.1/7`, `l0.0/2`, `q0/1`, `engine/1` or `executor/0`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[display("{owner}/{step}")]
 pub struct Ticket {
@@ -104,4 +110,6 @@ pub enum Owner {
     Engine,
     /// The executor, for work of its own. The machines never issue or expect this one.
     Executor,
+    /// A shared receive queue.
+    SharedQueue(SharedQueueId),
 }

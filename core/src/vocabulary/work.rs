@@ -4,7 +4,7 @@ use core::fmt;
 
 pub use super::atomic::Atomic;
 pub use super::opcode::{Opcode, Queue};
-use crate::id::AttemptId;
+use crate::id::{AttemptId, SharedQueueId};
 
 /// A range of registered local memory. It has the layout of `ibv_sge`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
@@ -65,19 +65,21 @@ impl RemoteMemory {
 ///
 /// A failed completion says nothing reliable but this, and queue pair numbers recur. So it holds
 /// all that is needed to route one. From the top: the attempt's slot (24 bits) and generation (22),
-/// the queue (1), and the request's place in that queue's sequence (17).
+/// the queue (1), and the request's place in that queue's sequence (17). The last slot stands for
+/// the shared receive queues, whose numbers are its generations.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct WorkId(pub u64);
 
 impl WorkId {
-    /// The slots that an id can tell apart.
-    pub(crate) const SLOTS: u32 = 1 << 24;
+    /// The slot after all that connections can have.
+    pub(crate) const SHARED: u32 = (1 << 24) - 1;
+    pub(crate) const GENERATIONS: u32 = 1 << 22;
     const SEQUENCE_MASK: u64 = (1 << 17) - 1;
 
     /// What the ids of one queue have in common.
     pub(crate) const fn first(attempt: AttemptId, queue: Queue) -> Self {
-        let generation = attempt.generation() as u64 & ((1 << 22) - 1);
+        let generation = (attempt.generation() % Self::GENERATIONS) as u64;
         Self((attempt.slot() as u64) << 40 | generation << 18 | (queue as u64) << 17)
     }
 
@@ -99,9 +101,32 @@ impl WorkId {
         (self.0 >> 40) as usize
     }
 
+    /// The shared receive queue that it was posted on, if it was.
+    #[inline]
+    pub const fn shared_queue(self) -> Option<SharedQueueId> {
+        AttemptId::new(self.slot() as u32, (self.0 >> 18) as u32 % Self::GENERATIONS).shared_queue()
+    }
+
     /// The queue that it was posted on.
     pub const fn queue(self) -> Queue {
         if self.0 >> 17 & 1 == 0 { Queue::Send } else { Queue::Receive }
+    }
+}
+
+impl AttemptId {
+    /// What a batch for a shared receive queue has in the place of an attempt.
+    pub(crate) const fn standing_for(queue: SharedQueueId) -> Self {
+        Self::new(WorkId::SHARED, queue.0)
+    }
+
+    /// The shared receive queue that it stands for, if it is no attempt.
+    #[inline]
+    pub const fn shared_queue(self) -> Option<SharedQueueId> {
+        if self.slot() == WorkId::SHARED as usize {
+            Some(SharedQueueId(self.generation()))
+        } else {
+            None
+        }
     }
 }
 
@@ -138,7 +163,7 @@ pub struct WorkRequest {
 
 /// A work completion.
 ///
-/// After a failure only `id` and `status` mean anything, and the rest only ever does for a receive.
+/// After a failure only `id`, `status` and `queue_pair` mean anything, and the rest only ever does for a receive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
@@ -155,20 +180,23 @@ pub struct Completion {
     /// Whether a write with immediate data consumed the receive and left its buffer untouched.
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub written: bool,
+    /// For a receive of a [shared queue](WorkId::shared_queue), the number of the queue pair that took it.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub queue_pair: u32,
 }
 
 impl Completion {
     /// A completion with no length and no immediate data.
     pub const fn new(id: WorkId, status: Status) -> Self {
-        Self { id, status, length: 0, immediate: None, written: false }
+        Self { id, status, length: 0, immediate: None, written: false, queue_pair: 0 }
     }
 
-    /// That of a receive whose message has invalidated `key`.
+    /// Says of a successful receive that its message has invalidated `key`.
     ///
-    /// It has a status of its own, so that any other receive has nothing more to look at, and the
+    /// That has a status of its own, so that any other receive has nothing more to look at, and the
     /// key is where `ibv_wc` has it: in the place of immediate data.
-    pub const fn invalidating(id: WorkId, length: u32, key: u32) -> Self {
-        Self { length, immediate: Some(key), ..Self::new(id, Status::INVALIDATED) }
+    pub const fn invalidate(&mut self, key: u32) {
+        (self.status, self.immediate) = (Status::INVALIDATED, Some(key));
     }
 }
 

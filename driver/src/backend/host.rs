@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 
 use super::action::{Access, KeyConfig, Registration};
-use super::device::DeviceInfo;
+use super::device::{DeviceInfo, Limits};
 use super::failure::{Call, Errno, Failure};
 use super::id::{DeviceId, DomainId, RegionId};
 
@@ -37,6 +37,12 @@ pub unsafe trait Host: Debug + Send + Sync {
 
     /// Reads all devices, ports and GID tables afresh.
     fn devices(&self) -> Result<Vec<DeviceInfo>, Failure>;
+
+    /// One device's limits, which never change. The default reads all devices for them.
+    fn limits(&self, device: DeviceId) -> Result<Limits, Failure> {
+        let found = self.devices()?.into_iter().find(|it| it.id == device);
+        found.map(|it| it.limits).ok_or(Failure::new(Call::QueryDevice, Errno::ENODEV))
+    }
 
     /// `ibv_alloc_pd`.
     fn allocate_domain(&self, device: DeviceId) -> Result<DomainId, Failure>;

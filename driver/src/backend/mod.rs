@@ -64,7 +64,7 @@ pub struct PartialPost {
 /// - yield a completion only for a request that was posted, and only once the device has finished
 ///   with it and with every unsignalled request before it on its queue;
 /// - count a request as not taken only if the device will never run it;
-/// - report that a queue pair was destroyed, or a region deregistered, only if that is so;
+/// - report that a queue pair or shared receive queue was destroyed, or a region deregistered, only if that is so;
 /// - report [`DeviceEvent::Lost`](notice::DeviceEvent::Lost) only if, from then on, a destroy that
 ///   fails with `EIO` means that the object is gone;
 /// - give hosts that compare equal by [`Host::identity`] one space of domain and request ids.
@@ -108,7 +108,7 @@ pub unsafe trait Backend {
     /// Starts an action, whose result [`poll`](Self::poll) will yield.
     ///
     /// The endpoint sends the actions on domains to the [`Host`], and [`Action::Register`] to
-    /// [`register_key`](Self::register_key).
+    /// [`register_key`](Self::register_key). It sweeps by itself.
     ///
     /// # Safety
     ///

@@ -21,6 +21,7 @@ mod messages;
 mod remote;
 #[doc(hidden)]
 pub mod rig;
+mod shared_queues;
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -79,6 +80,7 @@ pub fn run<B: Backend>(
         remote::checks(),
         atomics::checks(),
         keys::checks(),
+        shared_queues::checks(),
         ending::checks(),
     ];
     let results = groups.into_iter().flatten().map(|(name, check)| {

@@ -332,7 +332,11 @@ impl<B: Backend> Rig<B> {
         self.run_until("all to close", |rig| rig.endpoints.iter().all(Endpoint::is_idle))?;
         for event in self.inboxes.iter_mut().flat_map(|inbox| inbox.drain(..)) {
             let leak = matches!(&event, Event::Released { leaked, .. } if !leaked.is_empty())
-                || matches!(event, Event::ListenerClosed { leaked: true, .. });
+                || matches!(
+                    event,
+                    Event::ListenerClosed { leaked: true, .. }
+                        | Event::SharedQueueClosed { leaked: true, .. }
+                );
             ensure!(!leak, event);
         }
         Ok(())

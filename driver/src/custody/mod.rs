@@ -5,21 +5,24 @@
 mod channels;
 mod shelf;
 
+use std::collections::BTreeMap;
 use std::mem;
 
 use slab::Slab;
 use verbatim_core::ExposureId;
+use verbatim_core::id::SharedQueueId;
 use verbatim_core::work::Queue;
 
 pub(crate) use self::channels::{Parcel, Store, Use};
 pub(crate) use self::shelf::{Loan, Shelf};
-use crate::{Allocation, Domain};
+use crate::{Allocation, Domain, SharedQueue};
 
 /// Where a loan is. The engine has this as the context of its operation or exposure.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Receipt {
     Operation(Queue, u32),
     Exposure(u32),
+    Shared(u32),
 }
 
 impl Receipt {
@@ -28,6 +31,7 @@ impl Receipt {
         match self {
             Self::Operation(queue, key) => (key as u64) << 2 | queue as u64,
             Self::Exposure(key) => (key as u64) << 2 | 2,
+            Self::Shared(key) => (key as u64) << 2 | 3,
         }
     }
 
@@ -41,9 +45,10 @@ impl Receipt {
     }
 
     pub(crate) const fn of(context: u64) -> Self {
-        match context & 2 {
-            0 => Self::Operation(Self::queue(context), Self::key(context)),
-            _ => Self::Exposure(Self::key(context)),
+        match context & 3 {
+            2 => Self::Exposure(Self::key(context)),
+            3 => Self::Shared(Self::key(context)),
+            _ => Self::Operation(Self::queue(context), Self::key(context)),
         }
     }
 }
@@ -56,16 +61,20 @@ pub(crate) struct Registering {
     pub(crate) context: u64,
 }
 
-/// What belongs to no work queue.
+/// What belongs to no connection's work queue.
 #[derive(Debug, Default)]
 pub(crate) struct Custody {
     pub(crate) exposures: Slab<(Loan, Option<ExposureId>)>,
     pub(crate) registering: Slab<Registering>,
+    pub(crate) shared_queues: BTreeMap<SharedQueueId, (SharedQueue, Domain)>,
+    pub(crate) shared_receives: Slab<Loan>,
 }
 
 impl Drop for Custody {
     fn drop(&mut self) {
         self.exposures.drain().for_each(mem::forget);
         self.registering.drain().for_each(mem::forget);
+        self.shared_receives.drain().for_each(mem::forget);
+        mem::take(&mut self.shared_queues).into_values().for_each(mem::forget);
     }
 }

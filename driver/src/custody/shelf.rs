@@ -5,8 +5,8 @@
 
 use std::mem::{self, ManuallyDrop};
 
-use crate::Buffers;
 use crate::cancel::Watches;
+use crate::{Buffers, Opcode, Transfer, WorkError};
 
 #[derive(Debug)]
 pub(crate) struct Loan {
@@ -18,6 +18,17 @@ pub(crate) struct Loan {
 impl Loan {
     pub(crate) const fn new(buffers: Buffers, context: u64) -> Self {
         Self { buffers, context, watches: Watches::NONE }
+    }
+
+    /// Makes the buffers what their operation's result says.
+    #[inline(always)]
+    pub(crate) fn settle(&mut self, opcode: Opcode, result: Result<Transfer, WorkError>) {
+        match result {
+            Err(WorkError::Leaked) => mem::forget(mem::take(&mut self.buffers)),
+            _ if !opcode.fills() => {}
+            Ok(Transfer { length, written: false, .. }) => _ = self.buffers.filled(length as usize),
+            _ => _ = self.buffers.filled(0),
+        }
     }
 }
 

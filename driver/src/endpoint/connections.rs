@@ -116,8 +116,9 @@ impl<B: Backend> Endpoint<B> {
     }
 
     fn create(&mut self, config: Config, target: Option<Target>) -> Result<Connection, Error> {
-        let given = match config.chosen_protection() {
-            Protection::Given { domain, .. } => {
+        let given = match (config.chosen_shared_queue(), config.chosen_protection()) {
+            (Some(queue), _) => Some(self.domain_of(queue)?.clone()),
+            (None, Protection::Given { domain, .. }) => {
                 Some(Domain::named(&*self.host, domain).ok_or(Error::ForeignDomain)?)
             }
             _ => None,

@@ -50,6 +50,7 @@ impl<B: Backend> Endpoint<B> {
             Receipt::Exposure(key) => {
                 self.custody.exposures.get_mut(key as usize).map(|(loan, _)| loan)
             }
+            Receipt::Shared(key) => self.custody.shared_receives.get_mut(key as usize),
         }
     }
 
@@ -65,6 +66,9 @@ impl<B: Backend> Endpoint<B> {
         if let Told::Completed { connection: id, context: receipt, opcode, result } = event {
             let side = &mut self.sides[id.slot()];
             side.count(id, opcode, result.ok().map(|transfer| transfer.length));
+            if let Receipt::Shared(key) = Receipt::of(receipt) {
+                return Some(self.shared_receive_taken(id, key, result));
+            }
             let shelf = &mut side.shelves[opcode.queue() as usize];
             let (buffers, context) = give_back(shelf, &mut self.tap, id, receipt, opcode, result);
             let connection = self.handle(id);
@@ -134,6 +138,13 @@ impl<B: Backend> Endpoint<B> {
             }
             Told::ListenerClosed { listener: id, cause, leaked } => {
                 Event::ListenerClosed { listener: listener(id), cause: *cause, leaked }
+            }
+            Told::LowWater { queue } => {
+                Event::LowWater { queue: self.custody.shared_queues.get(&queue)?.0 }
+            }
+            Told::Unfilled { queue, context, error } => self.unfilled(queue, context, error)?,
+            Told::SharedQueueClosed { queue, cause, leaked } => {
+                self.shared_queue_closed(queue, *cause, leaked)?
             }
             Told::Timer { key } => Event::Timer { key },
             _ => return None,

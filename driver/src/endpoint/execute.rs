@@ -32,6 +32,10 @@ impl<B: Backend> Endpoint<B> {
         self.log_action(ticket, &action);
         let outcome = match (action, &mut self.tcp) {
             (Action::Carrier(action), Some(tcp)) => tcp.execute(action),
+            (Action::Sweep, _) => {
+                self.sweep();
+                Ok(Done::Nothing)
+            }
             (Action::AllocateDomain { device, protection }, _) => {
                 self.allocate_domain(ticket, device, protection)
             }
@@ -119,7 +123,10 @@ impl<B: Backend> Endpoint<B> {
     /// A result can overtake the notice of a lost device, and a destroy would then pass for a leak.
     #[cold]
     fn explain_first(&mut self, ticket: Ticket) {
-        let domain = self.side_of(ticket).and_then(|side| side.domain.as_ref());
+        let domain = match ticket.owner {
+            Owner::SharedQueue(id) => self.custody.shared_queues.get(&id).map(|it| &it.1),
+            _ => self.side_of(ticket).and_then(|side| side.domain.as_ref()),
+        };
         if let Some(device) = domain.filter(|domain| domain.is_lost()).map(Domain::device) {
             self.feed(Input::Notice(Notice::Device { device, event: DeviceEvent::Lost }));
         }

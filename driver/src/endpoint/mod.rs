@@ -19,6 +19,7 @@ mod reach;
 mod record;
 mod report;
 mod serve;
+mod shared_queues;
 mod side;
 mod stop;
 mod stream;

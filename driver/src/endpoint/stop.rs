@@ -15,7 +15,7 @@ use crate::backend::Backend;
 const GOODBYE: Duration = Duration::from_millis(100);
 
 impl<B: Backend> Endpoint<B> {
-    /// Closes every listener and connection, and cancels every receive of a message. Poll on until
+    /// Closes every listener, connection and shared receive queue, and cancels every receive of a message. Poll on until
     /// [`is_idle`](Self::is_idle).
     pub fn close_all(&mut self) {
         for listener in self.engine.listeners().map(|it| it.id()).collect::<Vec<_>>() {
@@ -24,6 +24,9 @@ impl<B: Backend> Endpoint<B> {
         for id in self.engine.connections().map(|it| it.id()).collect::<Vec<_>>() {
             // One that was removed is closing already.
             let _ = self.close(self.handle(id));
+        }
+        for queue in self.engine.shared_queues().collect::<Vec<_>>() {
+            self.close_shared_queue(queue);
         }
         self.cancel_receives();
     }
@@ -60,10 +63,11 @@ impl<B: Backend> Endpoint<B> {
         }
     }
 
-    /// Whether nothing listens, every connection is closed, and every event has been polled.
+    /// Whether nothing listens, every connection and shared queue is closed, and every event has been polled.
     pub fn is_idle(&self) -> bool {
         !self.has_events()
             && self.custody.registering.is_empty()
+            && self.custody.shared_queues.is_empty()
             && self.engine.listeners().next().is_none()
             && self.engine.connections().all(|connection| connection.state() == State::Closed)
     }

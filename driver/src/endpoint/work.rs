@@ -1,7 +1,5 @@
 //! A raw operation, from its call to its event: post, flush, completion and delivery.
 
-use std::mem;
-
 use verbatim_core::id::ConnectionId;
 use verbatim_core::work::Slot;
 use verbatim_core::{Input, OperationId, Poster, Reply};
@@ -88,14 +86,7 @@ pub(super) fn give_back(
         Receipt::key(receipt),
         #[inline(always)]
         |loan| {
-            match result {
-                Err(WorkError::Leaked) => mem::forget(mem::take(&mut loan.buffers)),
-                _ if !opcode.fills() => {}
-                Ok(Transfer { length, written: false, .. }) => {
-                    _ = loan.buffers.filled(length as usize)
-                }
-                _ => _ = loan.buffers.filled(0),
-            }
+            loan.settle(opcode, result);
             tap.completed(id, receipt, opcode, result, loan);
         },
     )
@@ -307,6 +298,15 @@ impl<B: Backend> Endpoint<B> {
             return false;
         }
         self.tick(now);
+        self.take_completions(count);
+        self.execute_actions();
+        self.pending |= Pending::POSTS;
+        true
+    }
+
+    /// Hands the engine so many that have just been polled.
+    #[inline(always)]
+    pub(super) fn take_completions(&mut self, count: usize) {
         let mut rest = &self.completions[..count.min(self.completions.len())];
         while !rest.is_empty() {
             let taken = self.engine.complete(rest);
@@ -320,9 +320,6 @@ impl<B: Backend> Endpoint<B> {
                 these.iter().map(move |it| Entry::Input(Input::Completion(*it), answer()))
             });
         }
-        self.execute_actions();
-        self.pending |= Pending::POSTS;
-        true
     }
 
     /// The next event, if it is the success of an operation that still lies in its ring.

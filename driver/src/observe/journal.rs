@@ -6,7 +6,7 @@ use verbatim_core::action::Action;
 use verbatim_core::channel::{self, Block};
 use verbatim_core::id::{AttemptId, ConnectionId, ListenerId, Ticket};
 use verbatim_core::work::{Segment, WorkRequest};
-use verbatim_core::{Event, ExposureId, Input, OperationId, Refusal, Reply};
+use verbatim_core::{Event, ExposureId, Input, OperationId, Refusal, Reply, SharedQueue};
 
 /// One thing that happened. None holds a payload, and a trace has only the first three kinds.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -59,6 +59,7 @@ pub enum Answer {
     Exposure(ExposureId),
     Post(AttemptId, Vec<(WorkRequest, Vec<Segment>)>),
     Channel(channel::Reply),
+    SharedQueue(SharedQueue),
 }
 
 impl From<Reply<'_>> for Answer {
@@ -75,6 +76,7 @@ impl From<Reply<'_>> for Answer {
                 Self::Post(batch.attempt(), requests.collect())
             }
             Reply::Channel(reply) => Self::Channel(reply),
+            Reply::SharedQueue(queue) => Self::SharedQueue(queue),
             _ => Self::Done,
         }
     }

@@ -174,6 +174,7 @@ impl Tap {
                 | Event::Transferred { context, result, buffers, .. } => {
                     final_event(*context, result.is_ok(), buffers)
                 }
+                Event::Unfilled { context, buffers, .. } => final_event(*context, false, buffers),
                 _ => return None,
             }))
         });

@@ -72,7 +72,8 @@ int main(int count, char **arguments) {
     REQUIRE(move(IBV_WR_SEND, own, &local.ours, sizeof local.ours) == IBV_WC_SUCCESS);
 
     REQUIRE(rdma_get_recv_comp(id, &arrived) == 1 && arrived.status == IBV_WC_SUCCESS);
-    REQUIRE(!windows || (arrived.wc_flags & IBV_WC_WITH_INV && arrived.invalidated_rkey == local.ours.key));
+    // rxe gives the kernel's flag for an invalidation, which here is named for a checksum.
+    REQUIRE(!windows || (arrived.wc_flags & (IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK) && arrived.invalidated_rkey == local.ours.key));
     REQUIRE(memcmp(lent, "verbatim", 8) == 0);
 
     memcpy(local.bytes, "plainly!", 8);

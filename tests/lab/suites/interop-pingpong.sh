@@ -1,8 +1,7 @@
 # shellcheck shell=bash
 # lab: run rxe
-# Our rc_pingpong against ibv_rc_pingpong, as its client and as its server.
+# Our rc_pingpong and srq_pingpong against rdma-core's, as client and as server.
 source "$VERBATIM_LAB_HOME/guest/command.sh"
-ours=$VERBATIM_BIN/examples/rc_pingpong
 
 # play SERVER CLIENT PORT
 play() {
@@ -14,5 +13,8 @@ play() {
     contains "$work/client" '^200 iters'
 }
 
-play ibv_rc_pingpong "$ours" 18515
-play "$ours" ibv_rc_pingpong 18516
+port=18515
+for name in rc_pingpong srq_pingpong; do
+    play "ibv_$name" "$VERBATIM_BIN/examples/$name" $((port++))
+    play "$VERBATIM_BIN/examples/$name" "ibv_$name" $((port++))
+done

@@ -5,7 +5,6 @@ mod opening;
 mod outgoing;
 mod queue;
 mod spares;
-mod table;
 mod transfers;
 mod turn;
 
@@ -14,6 +13,7 @@ pub(super) use opening::{Opening, Standing};
 pub(super) use outgoing::{Body, Cargo, Home, Outgoing};
 pub(super) use queue::Queue;
 pub(super) use spares::Spares;
-pub(super) use table::Table;
 pub(super) use transfers::{Source, Transfer, Transfers};
 pub(super) use turn::Turn;
+
+pub(super) use crate::table::Table;

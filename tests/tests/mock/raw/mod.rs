@@ -43,3 +43,4 @@ fn a_device_that_drops_messages_fails_the_conformance_suite() {
     let failed: Vec<_> = report.failures().map(|(name, _)| name).collect();
     assert_eq!(failed, ["messages_of_every_size_arrive_whole_and_in_order"]);
 }
+mod shared_queues;
