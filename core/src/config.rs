@@ -224,6 +224,7 @@ pub enum Setting {
     Backlog,
     MaxPending,
     PacketSize,
+    IdlePacketSize,
     Window,
     EagerLimit,
     MessageBudget,

@@ -38,12 +38,12 @@ pub fn frames(bytes: &[u8]) {
 pub fn channel(dice: &mut Dice) -> ChannelConfig {
     let wider =
         ChannelConfig::new().window(3, 8).packet_size(512).eager_limit(1000).backlog_limit(5000);
-    dice.one_of([ChannelConfig::smallest(), wider]).message_limit(70_000)
+    dice.one_of([ChannelConfig::smallest(), wider.idle_packet_size(128)]).message_limit(70_000)
 }
 
 pub fn hello(dice: &mut Dice) -> Vec<u8> {
     let hello = Hello {
-        features: Hello::NOTICES,
+        features: Hello::NOTICES | Hello::RESIZING,
         credits: dice.one_of([3, 8, u16::MAX]),
         packet: dice.one_of([128, 4096]),
         message_limit: dice.one_of([1 << 20, 100]),
@@ -135,7 +135,11 @@ fn frame(dice: &mut Dice) -> Frame {
         11 => Frame::Grant { id, memory: memory(dice), access: access(dice) },
         12 => Frame::Recall { id },
         13 => Frame::Release { id },
-        14 => Frame::Reclaim { count: id },
+        14 => [
+            Frame::Reclaim { count: id },
+            Frame::Resize { size: u32::from(id) * 64 },
+            Frame::Resized,
+        ][usize::from(id % 3)],
         15 => Frame::Goodbye,
         _ => [Frame::Finish, Frame::Sync, Frame::Synced, Frame::Overrun { limit: 0 }]
             [usize::from(id % 4)],

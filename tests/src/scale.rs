@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use verbatim_rdma::backend::Backend;
 use verbatim_rdma::channel::{ChannelConfig, Filter};
-use verbatim_rdma::conformance::rig::{Checked, Rig};
+use verbatim_rdma::conformance::rig::{Checked, Rig, pattern};
 use verbatim_rdma::{
     Cause, Config, Connection, Endpoint, EndpointConfig, Event, ListenConfig, RejectReason,
 };
@@ -50,7 +50,7 @@ impl<B: Backend> Crowd<B> {
         rig.add(Endpoint::new(client)?)?;
         let address = rig.listen(SERVER, address, ListenConfig::new().timeout(rig.patience))?;
         for _ in 0..WAVE {
-            rig[SERVER].receive_message(Filter::ANY, Vec::with_capacity(64), 0)?;
+            rig[SERVER].receive_message(Filter::ANY, Vec::with_capacity(1000), 0)?;
         }
         let config = Config::new().channel(channel).timeout(rig.patience);
         let mut crowd = Self { rig, channels: Vec::new(), address, config, flooded: 0 };
@@ -126,6 +126,30 @@ impl<B: Backend> Crowd<B> {
     /// One echo on every channel.
     pub fn echo_on_all(&mut self) -> Checked {
         self.channels.clone().chunks(WAVE).try_for_each(|wave| self.echo(wave, None))
+    }
+
+    /// Has every channel send more than its idle window holds, all at once, and checks each byte.
+    ///
+    /// A channel never retries a send that finds no receive, so that would end it.
+    pub fn burst(&mut self) -> Checked {
+        const MESSAGES: u64 = 3;
+        let bytes = |channel: Connection, turn| pattern(1000, channel.id().slot() as u64 + turn);
+        for &channel in &self.channels {
+            for turn in 0..MESSAGES {
+                let client = &mut self.rig[CLIENT];
+                client.receive_message(Filter::ANY.on(channel), Vec::with_capacity(1000), turn)?;
+                client.send_copy(channel, turn, &bytes(channel, turn))?;
+            }
+        }
+        for _ in 0..self.channels.len() as u64 * MESSAGES {
+            match self.next(None)? {
+                Event::Received { context, result: Ok(it), payload, .. } => {
+                    assert_eq!(payload.into_vec(), bytes(it.connection(), context));
+                }
+                other => panic!("{other:?}"),
+            }
+        }
+        Ok(())
     }
 
     /// Checks that one more connect is rejected as busy.

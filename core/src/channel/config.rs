@@ -17,6 +17,9 @@ settings! {
     #[must_use]
     pub struct ChannelConfig {
         pub(super) packet: u32 = 4096,
+        /// A trace that does not say is of a release whose packets had one size.
+        #[cfg_attr(feature = "serde", serde(default))]
+        idle_packet: Option<u32> = Some(512),
         pub(super) least: u16 = 4,
         pub(super) most: u16 = 32,
         pub(super) eager_limit: u32 = Self::EAGER_LIMIT,
@@ -49,8 +52,10 @@ impl ChannelConfig {
     }
 
     setters! {
-        /// The length of each pinned packet buffer (4,096), from 128 to 65,536.
+        /// The length of each pinned packet buffer under load (4,096), from 128 to 65,536.
         packet_size(bytes: u32) => packet = bytes;
+        /// The same when idle (512), lowered to the other. A window that cannot grow has only that.
+        idle_packet_size(bytes: u32) => idle_packet = Some(bytes);
         /// How many packet buffers each direction pins when idle (4, at least 3) and under load (32).
         window(idle: u16, loaded: u16) => least = idle, most = loaded;
         /// The longest message that is copied into packets (16 KiB). A longer one goes by rendezvous.
@@ -83,7 +88,8 @@ impl ChannelConfig {
 
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {
         let (least, widest) = (u32::from(self.least), u32::from(Self::MAX_WINDOW));
-        Setting::PacketSize.check(self.packet, Hello::SMALLEST_PACKET..=Hello::LARGEST_PACKET)?;
+        Setting::PacketSize.check(self.packet, Hello::PACKETS)?;
+        Setting::IdlePacketSize.check(self.idle_packet.unwrap_or(self.packet), Hello::PACKETS)?;
         Setting::Window.check(least, Window::SMALLEST.into()..=widest)?;
         Setting::Window.check(self.most.into(), least..=widest)?;
         Setting::EagerLimit.check(self.eager_limit, 0..=1 << 20)?;
@@ -97,11 +103,23 @@ impl ChannelConfig {
         Ok(())
     }
 
+    /// The length of the packet buffers that it always has.
+    pub(super) fn base_packet(&self) -> u32 {
+        self.idle_packet
+            .filter(|_| self.most > self.least)
+            .map_or(self.packet, |it| it.min(self.packet))
+    }
+
+    /// How many more each direction pins under load. Longer ones take the place of the others.
+    pub(super) fn burst(&self) -> u16 {
+        if self.base_packet() < self.packet { self.most } else { self.most - self.least }
+    }
+
     pub(super) fn hello(&self, data: Vec<u8>) -> Hello {
         Hello {
             features: self.features,
             credits: self.least,
-            packet: self.packet,
+            packet: self.base_packet(),
             message_limit: self.message_limit,
             message_budget: self.message_budget,
             stream_budget: self.stream_budget,

@@ -13,6 +13,18 @@ fn channels(count: usize, config: ChannelConfig) -> (End, End) {
     connect(count, &Config::new().channel(config))
 }
 
+/// Has a first burst go through, after which the channel's packets are long, as they are under load.
+fn warm_up(sender: &mut End, receiver: &mut End) {
+    for _ in 0..4 {
+        sender.endpoint.send_copy(sender.connections[0], u64::MAX, &[0; 4000]).unwrap();
+        receiver.endpoint.receive_vec(Filter::tag(u64::MAX), 0).unwrap();
+        let mut turns =
+            (0..100).map(|_| sender.endpoint.poll_busy().or(receiver.endpoint.poll_busy()));
+        assert!(matches!(turns.by_ref().flatten().next(), Some(Event::Received { .. })));
+        turns.flatten().for_each(|event| unexpected(event));
+    }
+}
+
 /// Batches of 8-byte messages. A unit is one message at both ends: sent, matched and received.
 #[derive(Debug)]
 pub struct Tagged {
@@ -32,7 +44,10 @@ impl Tagged {
     pub fn new(count: usize, batch: u64, posted: u64) -> Self {
         // Thousands of channels with packets of the default size would only fill the memory.
         let config = ChannelConfig::new().packet_size(if count > 1 { 256 } else { 4096 });
-        let (sender, mut receiver) = channels(count, config);
+        let (mut sender, mut receiver) = channels(count, config);
+        if batch > 1 {
+            warm_up(&mut sender, &mut receiver);
+        }
         for tag in 0..posted {
             let buffer = Vec::with_capacity(SIZE);
             receiver.endpoint.receive_message(Filter::tag(tag), buffer, 0).unwrap();
@@ -124,7 +139,8 @@ pub struct Streamed {
 impl Streamed {
     /// On one channel with the default settings.
     pub fn new() -> Self {
-        let (writer, reader) = channels(1, ChannelConfig::new());
+        let (mut writer, mut reader) = channels(1, ChannelConfig::new());
+        warm_up(&mut writer, &mut reader);
         Self { writer, reader }
     }
 }

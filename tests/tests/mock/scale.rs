@@ -25,16 +25,20 @@ fn crowd(count: usize, config: ChannelConfig) -> Checked<(Crowd<Mock>, [MockHost
 }
 
 fn hold(count: usize) -> Checked {
-    let (mut crowd, hosts) = crowd(count, ChannelConfig::new().packet_size(128).window(4, 4))?;
+    let (mut crowd, hosts) = crowd(count, ChannelConfig::new())?;
+    let pinned = || hosts.each_ref().map(|host| host.held(Resource::LockedMemory));
     crowd.echo_on_all()?;
+    assert_eq!(pinned(), [count as u64 * 4096; 2]);
     crowd.overfill()?;
-    crowd.echo_on_all()?;
+    crowd.burst()?;
+    crowd.rig.run_for(Duration::from_secs(3))?;
+    assert_eq!(pinned(), [count as u64 * 4096; 2]);
     assert_eq!(hosts[SERVER].held(Resource::QueuePairs), count as u64);
     crowd.rig.shut_down()
 }
 
 #[test]
-fn channels_carry_traffic_and_go_on_after_one_too_many_is_refused() -> Checked {
+fn idle_channels_pin_a_page_each_and_all_burst_at_once_after_one_too_many_is_refused() -> Checked {
     hold(250)
 }
 
@@ -53,14 +57,14 @@ fn a_flood_gets_no_more_than_two_budgets_ahead_of_another_channels_echo() -> Che
 }
 
 #[test]
-fn after_a_burst_a_channel_pins_32_kib_again() -> Checked {
+fn after_a_burst_a_channel_pins_4_kib_again() -> Checked {
     let (mut crowd, hosts) = crowd(2, ChannelConfig::new())?;
     let pinned = || hosts.each_ref().map(|host| host.held(Resource::LockedMemory));
-    assert_eq!(pinned(), [2 * (32 << 10); 2]);
+    assert_eq!(pinned(), [2 * 4096; 2]);
     crowd.flood(10_000)?;
-    assert!(pinned().iter().all(|&bytes| bytes > 2 * (32 << 10)), "{:?}", pinned());
+    assert!(pinned().iter().all(|&bytes| bytes > 2 * 4096), "{:?}", pinned());
     crowd.rig.run_for(Duration::from_secs(3))?;
-    assert_eq!(pinned(), [2 * (32 << 10); 2]);
+    assert_eq!(pinned(), [2 * 4096; 2]);
     Ok(())
 }
 

@@ -16,11 +16,16 @@ fn crowd(count: usize) -> Checked<Crowd<Verbs>> {
 
 #[test]
 #[ignore = "needs a device"]
-fn a_thousand_channels_carry_traffic_and_go_on_after_one_more_is_refused() -> Checked {
+fn a_thousand_idle_channels_pin_a_page_each_and_all_burst_at_once_after_one_more_is_refused()
+-> Checked {
     let mut crowd = crowd(1000)?;
     crowd.echo_on_all()?;
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let pinned = status.lines().find_map(|line| line.strip_prefix("VmPin:")).map(str::trim);
+    // This process has both ends.
+    assert_eq!(pinned, Some("8000 kB"));
     crowd.overfill()?;
-    crowd.echo_on_all()?;
+    crowd.burst()?;
     crowd.rig.shut_down()
 }
 

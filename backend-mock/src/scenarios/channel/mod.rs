@@ -112,6 +112,7 @@ fn draw_config(scene: &mut Scene) -> Config {
     let mut pick = |choices: &[u32]| choices[scene.random(choices.len() as u64) as usize];
     let channel = (ChannelConfig::smallest())
         .packet_size(pick(&[128, 150, 512]))
+        .idle_packet_size(128)
         .window(pick(&[3, 4]) as u16, pick(&[4, 9]) as u16)
         .eager_limit(pick(&[300, 0, 4000]))
         .message_budget(pick(&[1024, 5000]))

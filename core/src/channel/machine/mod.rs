@@ -83,7 +83,8 @@ impl Channels {
         }
         config.private_data = channel.hello(core::mem::take(&mut config.private_data)).encode();
         config.receive_depth = channel.most.into();
-        config.send_depth = u32::from(channel.most) + u32::from(Transfers::DEPTH);
+        config.send_depth =
+            u32::from(channel.least + channel.burst()) + u32::from(Transfers::DEPTH);
         config.segments = 1;
         // Room for a packet's header and one frame.
         config.inline = config.inline.saturating_add(32).min(4096);

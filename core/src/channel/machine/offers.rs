@@ -63,7 +63,7 @@ impl Offers {
     pub fn frame(&mut self, cx: &mut Context) {
         let link = &mut *cx.link;
         while let Some(id) = link.outgoing.next_offer()
-            && link.outgoing.control.len() * Frame::LONG < link.outgoing.room()
+            && link.outgoing.control.len() * Frame::LONG < link.outgoing.room
             && let Some(offer) = self.open.get_mut(id.into()).filter(|offer| offer.is_prepared())
         {
             offer.standing = Standing::Open;
@@ -81,7 +81,7 @@ impl Offers {
             && let Some(offer) = self.open.get(id.into())
         {
             let end =
-                offer.length.min(at.saturating_add((link.outgoing.room() - Frame::SHORT) as u32));
+                offer.length.min(at.saturating_add((link.outgoing.room - Frame::SHORT) as u32));
             let from = offer.copy.as_deref().map_or(Origin::Buffer(Some(offer.key)), Origin::Bytes);
             let (range, spares) = (at as usize..end as usize, &mut cx.hub.spares);
             link.start_body(spares);

@@ -110,7 +110,7 @@ impl Stream {
         self.check_open(cx)?;
         let outgoing = &cx.link.outgoing;
         // A writer that has waited gets a packet's worth, even if messages have since filled up.
-        let owed = if take(&mut self.writer.called) { outgoing.room() - Frame::SHORT } else { 0 };
+        let owed = if take(&mut self.writer.called) { outgoing.room - Frame::SHORT } else { 0 };
         let count = outgoing.space().max(owed).min(length.min(self.budget.available()) as usize);
         if count == 0 && length > 0 {
             return Err(self.refuse(cx));

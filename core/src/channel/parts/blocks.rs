@@ -3,6 +3,8 @@
 //! The base block holds the idle window of both directions, and lasts as long as the attempt. Each
 //! direction has a burst block besides, which is registered under load and given up afterwards.
 //! Base slots are always preferred, so a burst block drains by itself once it is not needed.
+//!
+//! Burst slots can be longer. While a direction relies on that, its base slots are *parked*.
 
 use alloc::vec::Vec;
 
@@ -60,32 +62,40 @@ enum State {
 struct Slots {
     base: Vec<u16>,
     burst: Vec<u16>,
-    /// Whether a burst slot was taken since the last review.
-    busy: bool,
+    /// Slots below this go back to `base`: all base slots, or none while they are parked.
+    boundary: u16,
+    parked: Vec<u16>,
+    /// How often a burst slot was wanted since the last review.
+    demand: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Blocks {
-    packet: u32,
+    /// The length of a base slot, and of a burst slot.
+    packets: [u32; 2],
     least: u16,
-    most: u16,
+    burst: u16,
     states: [State; 3],
     free: [Slots; 2],
 }
 
 impl Blocks {
     pub fn new(config: &ChannelConfig) -> Self {
-        let ChannelConfig { packet, least, most, .. } = *config;
-        Self { packet, least, most, states: Default::default(), free: Default::default() }
+        let (packets, least) = ([config.base_packet(), config.packet], config.least);
+        let free = [(); 2].map(|()| Slots { boundary: least, ..Slots::default() });
+        Self { packets, least, burst: config.burst(), states: Default::default(), free }
     }
 
     /// The length to register, if that block is worth asking for now.
     pub fn request(&mut self, kind: Kind) -> Option<u32> {
-        let slots = if kind == Kind::Base { self.least * 2 } else { self.most - self.least };
+        let (slots, packet) = match kind {
+            Kind::Base => (self.least * 2, self.packets[0]),
+            Kind::Burst(_) => (self.burst, self.packets[1]),
+        };
         let state = &mut self.states[kind.index()];
         (*state == State::Absent && slots > 0).then(|| {
             *state = State::Changing;
-            u32::from(slots) * self.packet
+            u32::from(slots) * packet
         })
     }
 
@@ -96,7 +106,8 @@ impl Blocks {
                 self.free.iter_mut().for_each(|free| free.base = (0..self.least).rev().collect());
             }
             Kind::Burst(direction) => {
-                self.free[direction as usize].burst = (self.least..self.most).rev().collect();
+                self.free[direction as usize].burst =
+                    (self.least..self.least + self.burst).rev().collect();
             }
         }
     }
@@ -108,7 +119,7 @@ impl Blocks {
     pub fn take(&mut self, direction: Direction) -> Option<u16> {
         let free = &mut self.free[direction as usize];
         free.base.pop().or_else(|| {
-            free.busy = true;
+            free.demand = free.demand.wrapping_add(1);
             free.burst.pop()
         })
     }
@@ -131,17 +142,60 @@ impl Blocks {
 
     pub fn give(&mut self, direction: Direction, slot: u16) {
         let free = &mut self.free[direction as usize];
-        if slot < self.least { free.base.push(slot) } else { free.burst.push(slot) }
+        match slot {
+            _ if slot < free.boundary => free.base.push(slot),
+            _ if slot < self.least => free.parked.push(slot),
+            _ => free.burst.push(slot),
+        }
+    }
+
+    /// Takes only burst slots from now on, if there are any and they are longer.
+    pub fn park(&mut self, direction: Direction) {
+        if self.packets[0] < self.packets[1] && self.has_burst(direction) {
+            let free = &mut self.free[direction as usize];
+            free.parked.append(&mut free.base);
+            free.boundary = 0;
+        }
+    }
+
+    pub fn unpark(&mut self, direction: Direction) {
+        let free = &mut self.free[direction as usize];
+        free.base.append(&mut free.parked);
+        free.boundary = self.least;
+    }
+
+    pub const fn is_parked(&self, direction: Direction) -> bool {
+        self.free[direction as usize].boundary == 0
+    }
+
+    /// Whether every slot that is in use, or will be, is a burst slot.
+    pub fn is_wide(&self, direction: Direction) -> bool {
+        self.free[direction as usize].parked.len() == self.least.into()
+    }
+
+    /// Whether the base slots have been too few for more than a moment since the last review.
+    pub fn is_in_demand(&self, direction: Direction) -> bool {
+        self.free[direction as usize].demand >= self.least.into()
+    }
+
+    const fn has_burst(&self, direction: Direction) -> bool {
+        matches!(self.states[Kind::Burst(direction).index()], State::Present(..))
     }
 
     /// The block that holds a slot, and the slot's offset in it.
     #[inline]
     pub fn locate(&self, direction: Direction, slot: u16) -> (Kind, usize) {
-        let (kind, index) = match slot.checked_sub(self.least) {
-            Some(index) => (Kind::Burst(direction), index),
-            None => (Kind::Base, direction as u16 * self.least + slot),
-        };
-        (kind, usize::from(index) * self.packet as usize)
+        let [base, burst] = self.packets.map(|it| it as usize);
+        match slot.checked_sub(self.least) {
+            Some(index) => (Kind::Burst(direction), usize::from(index) * burst),
+            None => (Kind::Base, usize::from(direction as u16 * self.least + slot) * base),
+        }
+    }
+
+    /// All of an inbound slot that was taken.
+    #[inline]
+    pub fn receive(&self, slot: u16) -> Segment {
+        self.segment(Direction::Inbound, slot, self.packets[usize::from(slot >= self.least)])
     }
 
     /// The first `length` bytes of a slot that was taken.
@@ -158,15 +212,14 @@ impl Blocks {
 
     /// Whether a burst slot is taken.
     pub fn is_bursting(&self, direction: Direction) -> bool {
-        matches!(self.states[Kind::Burst(direction).index()], State::Present(..))
-            && self.free[direction as usize].burst.len() < usize::from(self.most - self.least)
+        self.has_burst(direction) && self.free[direction as usize].burst.len() < self.burst.into()
     }
 
     /// The registration to give up, if that burst block has lain unused since the last review.
     pub fn review(&mut self, direction: Direction) -> Option<ExposureId> {
-        let in_use = self.is_bursting(direction);
+        let in_use = self.is_bursting(direction) || self.is_parked(direction);
         let free = &mut self.free[direction as usize];
-        let busy = core::mem::take(&mut free.busy);
+        let busy = core::mem::take(&mut free.demand) > 0;
         let state = &mut self.states[Kind::Burst(direction).index()];
         match *state {
             State::Present(exposure, _) if !busy && !in_use => {

@@ -46,6 +46,16 @@ pub enum Cargo {
 }
 
 impl Body {
+    /// Takes in what is known of the body that follows it in its packet.
+    pub const fn absorb(&mut self, next: &Self) {
+        self.length += next.length;
+        self.numbered += next.numbered;
+        self.urgent |= next.urgent;
+        self.chunk |= next.chunk;
+        self.stream |= next.stream;
+        self.goodbye |= next.goodbye;
+    }
+
     pub fn cargo(&self) -> Cargo {
         match self.numbered {
             _ if self.stream => Cargo::Stream,
@@ -58,7 +68,8 @@ impl Body {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 enum Entry {
-    Body(Body),
+    /// With the room that it had.
+    Body(Body, usize),
     /// An offer keeps its place here while its buffer is being registered.
     Offer(u16),
 }
@@ -70,19 +81,17 @@ pub struct Outgoing {
     /// The last body, and how much more it takes.
     pub open: Body,
     left: usize,
-    /// The length of a full body.
-    room: usize,
-    /// How many more bodies may be sealed before senders must wait.
+    /// The length of a full body. One that was begun earlier keeps what it had.
+    pub room: usize,
+    /// How much more room may be sealed before senders must wait.
     allowance: isize,
+    /// How many bodies must leave for the last `Resized` to have left.
+    ahead_of_answer: usize,
 }
 
 impl Outgoing {
-    pub fn new(room: usize, bodies: usize) -> Self {
-        Self { room, allowance: bodies as isize, ..Self::default() }
-    }
-
-    pub const fn room(&self) -> usize {
-        self.room
+    pub fn new(allowance: usize) -> Self {
+        Self { allowance: allowance as isize, ..Self::default() }
     }
 
     pub const fn is_full(&self) -> bool {
@@ -91,7 +100,7 @@ impl Outgoing {
 
     /// About how much payload can be added before it is full.
     pub fn space(&self) -> usize {
-        self.allowance.max(0) as usize * (self.room - Frame::SHORT)
+        (self.allowance.max(0) as usize).div_ceil(self.room) * (self.room - Frame::SHORT)
     }
 
     /// Whether no body is sealed or begun.
@@ -121,26 +130,42 @@ impl Outgoing {
         (self.open.home, self.left) = (home, self.room);
     }
 
+    /// Says whether there was a body to seal.
     #[inline]
-    pub fn seal(&mut self) {
-        if self.open.length > 0 {
-            self.sealed.push_back(Entry::Body(mem::take(&mut self.open)));
-            self.allowance -= 1;
-            self.left = 0;
+    pub fn seal(&mut self) -> bool {
+        let begun = self.open.length > 0;
+        if begun {
+            let room = self.open.length + mem::take(&mut self.left);
+            self.sealed.push_back(Entry::Body(mem::take(&mut self.open), room));
+            self.allowance -= room as isize;
         }
+        begun
+    }
+
+    /// Seals the body that holds a `Resized`.
+    pub fn seal_answer(&mut self) {
+        self.seal();
+        self.ahead_of_answer =
+            self.sealed.iter().filter(|it| matches!(it, Entry::Body(..))).count();
+    }
+
+    /// Whether that has yet to leave.
+    pub const fn holds_answer(&self) -> bool {
+        self.ahead_of_answer > 0
     }
 
     /// How many bodies are sealed, unless the last is not in a slot.
     #[inline]
     pub fn in_slots(&self) -> Option<usize> {
-        let in_slot = |it: &Entry| matches!(it, Entry::Body(Body { home: Home::Slot { .. }, .. }));
+        let in_slot =
+            |it: &Entry| matches!(it, Entry::Body(Body { home: Home::Slot { .. }, .. }, _));
         self.sealed.back().is_none_or(in_slot).then_some(self.sealed.len())
     }
 
     pub fn bodies(&mut self) -> impl Iterator<Item = &mut Body> {
         let sealed = self.sealed.iter_mut();
         sealed
-            .filter_map(|it| if let Entry::Body(body) = it { Some(body) } else { None })
+            .filter_map(|it| if let Entry::Body(body, _) = it { Some(body) } else { None })
             .chain([&mut self.open])
     }
 
@@ -163,7 +188,7 @@ impl Outgoing {
     /// The body that is next in line, if a body is.
     pub fn next_body(&self) -> Option<&Body> {
         match self.sealed.front() {
-            Some(Entry::Body(body)) => Some(body),
+            Some(Entry::Body(body, _)) => Some(body),
             Some(Entry::Offer(_)) => None,
             None => Some(&self.open).filter(|body| body.length > 0),
         }
@@ -171,7 +196,7 @@ impl Outgoing {
 
     pub fn cargo(&self) -> Cargo {
         let sealed = self.sealed.iter().map(|entry| match entry {
-            Entry::Body(body) => body.cargo(),
+            Entry::Body(body, _) => body.cargo(),
             Entry::Offer(_) => Cargo::Nothing,
         });
         sealed.fold(self.open.cargo(), Cargo::max)
@@ -182,11 +207,17 @@ impl Outgoing {
         !self.control.is_empty() || self.next_body().is_some()
     }
 
+    /// Whether the next body was sealed while packets were shorter, so that others may fit beside it.
+    pub fn is_next_short(&self) -> bool {
+        matches!(self.sealed.front(), Some(&Entry::Body(_, room)) if room < self.room)
+    }
+
     /// The next body, if it is no longer than `room`.
     pub fn pop(&mut self, room: usize) -> Option<Body> {
         self.next_body().filter(|body| body.length <= room)?;
-        if let Some(Entry::Body(body)) = self.sealed.pop_front() {
-            self.allowance += 1;
+        if let Some(Entry::Body(body, room)) = self.sealed.pop_front() {
+            self.allowance += room as isize;
+            self.ahead_of_answer = self.ahead_of_answer.saturating_sub(1);
             return Some(body);
         }
         self.left = 0;

@@ -53,6 +53,10 @@ pub enum Frame {
     Synced,
     /// The sender's backlog is at its `limit`, and the channel cannot go on.
     Overrun { limit: u32 },
+    /// From now on the sender takes packets of this size. If that is less, answer with `Resized`.
+    Resize { size: u32 },
+    /// No packet after this one is longer than that.
+    Resized,
 }
 
 impl Frame {
@@ -112,6 +116,8 @@ impl Frame {
             Self::Sync => (17, 0, 0, 0, 0),
             Self::Synced => (18, 0, 0, 0, 0),
             Self::Overrun { limit } => (19, 0, 0, limit, 0),
+            Self::Resize { size } => (20, 0, 0, size, 0),
+            Self::Resized => (21, 0, 0, 0, 0),
         };
         let head = &mut bytes[..Self::SHORT];
         head[..2].copy_from_slice(&[kind, option]);
@@ -158,7 +164,9 @@ impl Frame {
             (17, 0) => Self::Sync,
             (18, 0) => Self::Synced,
             (19, 0) => Self::Overrun { limit: medium },
-            (1..=19, _) => return Err(Violation::Flags),
+            (20, 0) => Self::Resize { size: medium },
+            (21, 0) => Self::Resized,
+            (1..=21, _) => return Err(Violation::Flags),
             (kind, _) => return Err(Violation::Kind(kind)),
         })
     }

@@ -8,7 +8,7 @@ bitflags::bitflags! {
     pub struct Flags: u16 {
         /// Answer with a packet soon. It serves as a request to acknowledge, and as a keepalive.
         const ANSWER = 1;
-        /// Packets wait for credit: post more receives.
+        /// Packets wait for credit, or are short: post more receives, and longer ones.
         const STARVED = 2;
         /// A message waits for budget: return whatever is free, however little.
         const MESSAGES_BLOCKED = 4;

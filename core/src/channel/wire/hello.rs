@@ -1,6 +1,7 @@
 //! The private data with which each side introduces itself.
 
 use alloc::vec::Vec;
+use core::ops::RangeInclusive;
 
 use super::{Violation, field};
 use crate::channel::credit::Window;
@@ -35,14 +36,17 @@ impl Hello {
     pub const NOTICES: u16 = 1;
     /// The feature that lets a grant allow atomics.
     pub const ATOMICS: u16 = 2;
+    /// The feature that adds the frames `Resize` and `Resized`.
+    pub const RESIZING: u16 = 4;
     /// All that this release has.
-    pub const FEATURES: u16 = Self::NOTICES | Self::ATOMICS;
+    pub const FEATURES: u16 = Self::NOTICES | Self::ATOMICS | Self::RESIZING;
     /// How many bytes of the user's a hello can carry.
     pub const DATA_LIMIT: usize = 16;
     /// The shortest receive that a side may post.
     pub const SMALLEST_PACKET: u32 = 128;
     /// The longest.
     pub const LARGEST_PACKET: u32 = 1 << 16;
+    pub(crate) const PACKETS: RangeInclusive<u32> = Self::SMALLEST_PACKET..=Self::LARGEST_PACKET;
     /// The smallest message budget.
     pub const SMALLEST_BUDGET: u32 = 1024;
 
@@ -89,7 +93,7 @@ impl Hello {
             data: bytes[fixed..fixed + data].to_vec(),
         };
         let possible = hello.credits >= Window::SMALLEST
-            && (Self::SMALLEST_PACKET..=Self::LARGEST_PACKET).contains(&hello.packet)
+            && Self::PACKETS.contains(&hello.packet)
             && hello.message_budget >= Self::SMALLEST_BUDGET;
         if possible { Ok(hello) } else { Err(Violation::Limits) }
     }

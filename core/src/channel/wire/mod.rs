@@ -52,8 +52,8 @@ pub enum Violation {
     /// It insists on these feature bits, which this release does not have.
     #[error("it requires unknown features {0:#06x}")]
     Features(u16),
-    /// Its hello states a limit that the protocol does not allow.
-    #[error("its hello states an impossible limit")]
+    /// It states a limit that the protocol does not allow.
+    #[error("it states an impossible limit")]
     Limits,
     /// A hello, packet or frame is not as long as it says, or a message is over the limit.
     #[error("it sent a false length")]

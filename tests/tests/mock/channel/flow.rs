@@ -97,13 +97,14 @@ fn small_messages_that_wait_share_a_packet_and_a_lone_one_leaves_at_once() {
     everywhere(|rig| {
         let [a, _] = rig.open(ChannelConfig::new());
         rig.run_for(MOMENT);
-        for count in [1, 100] {
+        // The third makes the packets long.
+        for (count, most) in [(1, 1), (20, 1), (300, 15), (100, 1)] {
             let (before, start) = (packets(rig, A), rig[A].now());
             (0..count).for_each(|tag| _ = rig[A].send_copy(a, tag, &[0; 8]).unwrap());
             (0..count).for_each(|tag| _ = rig.receive(B, Filter::tag(tag)).unwrap());
-            assert!(rig[A].now().since(start) < Duration::from_micros(50));
+            assert!(rig[A].now().since(start) < Duration::from_micros(50 * most));
             rig.run_for(MOMENT);
-            assert_eq!(packets(rig, A) - before, 1);
+            assert!((1..=most).contains(&(packets(rig, A) - before)), "{count}");
         }
     });
 }
@@ -137,17 +138,17 @@ fn in_a_conversation_credits_and_acknowledgements_ride_on_the_messages() {
 }
 
 #[test]
-fn a_burst_grows_the_window_and_an_idle_channel_then_pins_32_kib_again() {
+fn a_burst_grows_the_window_and_an_idle_channel_then_pins_4_kib_again() {
     everywhere(|rig| {
         let ends = rig.open(ChannelConfig::new());
         let pinned =
             |rig: &Pair<Mock>| [A, B].map(|side| rig.host(side).held(Resource::LockedMemory));
-        assert_eq!(pinned(rig), [32 << 10; 2]);
+        assert_eq!(pinned(rig), [4 << 10; 2]);
         for _ in 0..2 {
             [A, B].into_iter().for_each(|side| burst(rig, side, ends[side], 200));
             assert!(pinned(rig).iter().all(|&bytes| bytes > 128 << 10), "{:?}", pinned(rig));
             rig.run_for(Duration::from_secs(3));
-            assert_eq!(pinned(rig), [32 << 10; 2]);
+            assert_eq!(pinned(rig), [4 << 10; 2]);
         }
     });
 }

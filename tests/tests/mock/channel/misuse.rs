@@ -15,6 +15,7 @@ fn a_config_that_cannot_work_is_refused_before_anything_is_allocated() {
     let good = ChannelConfig::new();
     let bad = [
         good.packet_size(127),
+        good.idle_packet_size(127),
         good.packet_size(65_537),
         good.window(2, 8),
         good.window(8, 7),

@@ -10,6 +10,7 @@ mod lifecycle;
 mod misuse;
 mod models;
 mod rpc;
+mod sizes;
 mod violations;
 
 use std::time::Duration;

@@ -62,6 +62,7 @@ fn offences() -> Vec<(Vec<u8>, Violation)> {
         (of(&[Frame::Goodbye, grant(0)]), Violation::Order),
         (of(&[Frame::Goodbye, Frame::Finish]), Violation::Order),
         (of(&[Frame::Finish]), Violation::Order),
+        (of(&[Frame::Resized]), Violation::Order),
     ]
 }
 

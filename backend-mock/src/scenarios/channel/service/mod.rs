@@ -26,6 +26,8 @@ pub fn service() -> Simulation {
         let [near, far] = hosts(scene, device);
         let tight = scene.random(4) == 3;
         let channel = (ChannelConfig::smallest().packet_size(512).eager_limit(300))
+            .idle_packet_size(128)
+            .window(3, [3, 6][scene.random(2) as usize])
             .backlog_limit(if tight { 2500 } else { 1 << 20 });
         let config = Config::new().channel(channel);
         let ledger = Rc::new(RefCell::new(Ledger::new(tight)));

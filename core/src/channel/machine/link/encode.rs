@@ -9,7 +9,7 @@ use core::ops::Range;
 
 use super::Link;
 use crate::channel::parts::{Body, Direction, Home, Spares};
-use crate::channel::wire::{Frame, Header};
+use crate::channel::wire::{Flags, Frame, Header};
 use crate::channel::{Block, Key, Memory};
 
 /// Where a payload is.
@@ -111,9 +111,10 @@ impl Link {
 
     #[inline]
     pub fn start_body(&mut self, spares: &mut Spares) {
-        self.outgoing.seal();
-        let home =
-            self.next_slot().unwrap_or_else(|| Home::Heap(spares.take(self.outgoing.room())));
+        if self.outgoing.seal() && self.is_cramped() {
+            self.asking |= Flags::STARVED;
+        }
+        let home = self.next_slot().unwrap_or_else(|| Home::Heap(spares.take(self.outgoing.room)));
         self.outgoing.start(home);
     }
 
@@ -143,7 +144,7 @@ impl Link {
         }
         let (kind, start) = self.blocks.locate(Direction::Outbound, slot);
         let (block, mut at) = (kind.block(self.id), start + Header::LENGTH);
-        let (end, control) = (at + self.outgoing.room(), &mut self.outgoing.control);
+        let (end, control) = (at + self.outgoing.room, &mut self.outgoing.control);
         while let Some(frame) = control.front().filter(|frame| at + frame.length() <= end) {
             let mut bytes = [0; Frame::LONG];
             frame.encode(&mut bytes);
@@ -152,13 +153,27 @@ impl Link {
             control.pop_front();
         }
         // Offers pass through the control queue, and what was sent after one must not overtake it.
-        let room = if control.is_empty() { end - at } else { 0 };
+        // A body always fits alone: packets do not get shorter until it has left.
+        let room = match control.is_empty() {
+            true if at == start + Header::LENGTH => usize::MAX,
+            true => end - at,
+            false => 0,
+        };
         let mut body = self.outgoing.pop(room).unwrap_or_default();
         match &mut body.home {
             Home::Slot { .. } if self.outgoing.is_empty() => self.staged = None,
             Home::Heap(bytes) if body.length > 0 => {
                 memory.fill(block, at, bytes);
                 spares.give(mem::take(bytes));
+                while self.outgoing.is_next_short()
+                    && let Some(mut next) = self.outgoing.pop(end.saturating_sub(at + body.length))
+                {
+                    if let Home::Heap(bytes) = mem::take(&mut next.home) {
+                        memory.fill(block, at + body.length, &bytes);
+                        spares.give(bytes);
+                    }
+                    body.absorb(&next);
+                }
             }
             _ => {}
         }
@@ -167,7 +182,7 @@ impl Link {
 
     #[inline(never)]
     fn move_to_heap(&mut self, spares: &mut Spares, memory: &mut dyn Memory) {
-        let room = self.outgoing.room();
+        let room = self.outgoing.room;
         for body in self.outgoing.bodies() {
             if let Home::Slot { block, start, .. } = body.home {
                 let mut bytes = spares.take(room);

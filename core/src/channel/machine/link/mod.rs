@@ -2,14 +2,16 @@
 
 mod encode;
 mod farewell;
+mod sizes;
 
 pub(super) use self::encode::Origin;
 use self::farewell::Farewell;
+use self::sizes::Sizes;
 use super::hub::Hub;
 use crate::channel::ChannelConfig;
 use crate::channel::credit::{Budget, Window};
 use crate::channel::matcher::Pattern;
-use crate::channel::parts::{Blocks, Direction, Outgoing, Transfers};
+use crate::channel::parts::{Blocks, Outgoing, Transfers};
 use crate::channel::wire::{Flags, Frame, Header, Hello, MESSAGE_COST, OPEN_LIMIT, Violation};
 use crate::id::ConnectionId;
 use crate::{Info, Refusal, Role};
@@ -43,6 +45,7 @@ pub(super) struct Link {
     pub outgoing: Outgoing,
     pub transfers: Transfers,
     pub farewell: Farewell,
+    sizes: Sizes,
     phase: Phase,
     /// Whether new work is taken: it is open, and nobody has begun to close it.
     accepting: bool,
@@ -51,9 +54,9 @@ pub(super) struct Link {
     over: bool,
     /// Those that both sides have.
     features: u16,
-    /// Whether the peer is waiting for a packet, and whether the next is to ask for one.
+    /// Whether the peer is waiting for a packet, and what the next is to ask of it.
     answering: bool,
-    asking: bool,
+    asking: Flags,
     /// While bodies lie in free slots: how many free slots of each block lie under those.
     staged: Option<[usize; 2]>,
     /// How many offers this side has open, and their weight.
@@ -78,13 +81,14 @@ impl Link {
             outgoing: Outgoing::default(),
             transfers: Transfers::default(),
             farewell: Farewell::default(),
+            sizes: Sizes::default(),
             phase: Phase::Down,
             accepting: false,
             was_ready: false,
             over: false,
             features: 0,
             answering: false,
-            asking: false,
+            asking: Flags::empty(),
             staged: None,
             offers: (0, 0),
             dirty: false,
@@ -104,8 +108,10 @@ impl Link {
         self.answering = info.role == Role::Connector;
         self.window.open(hello.credits);
         self.budget.open(hello.message_budget);
-        let room = hello.packet.min(self.config.packet) as usize - Header::LENGTH;
-        self.outgoing = Outgoing::new(room, usize::from(self.config.most) * 2);
+        let longest = if self.has(Hello::RESIZING) { Hello::LARGEST_PACKET } else { hello.packet };
+        let room = longest.min(self.config.packet) as usize - Header::LENGTH;
+        self.outgoing = Outgoing::new(room * usize::from(self.config.most) * 2);
+        self.open_sizes(hello);
         (self.phase, self.accepting, self.was_ready) = (Phase::Open, true, true);
     }
 
@@ -222,8 +228,8 @@ impl Link {
     }
 
     /// Has the next packet ask the peer's program for an answer.
-    pub const fn ask(&mut self) {
-        self.asking = true;
+    pub fn ask(&mut self) {
+        self.asking |= Flags::ANSWER;
     }
 
     /// Takes what a packet's header says of credits and of the message budget.
@@ -233,7 +239,7 @@ impl Link {
             .arrive(header.message_budget, header.flags.contains(Flags::MESSAGES_BLOCKED))?;
         self.answering |= header.flags.contains(Flags::ANSWER);
         if header.flags.contains(Flags::STARVED) {
-            self.window.grow();
+            self.on_starved();
         }
         Ok(())
     }
@@ -241,7 +247,7 @@ impl Link {
     pub fn owes_packet(&self) -> bool {
         self.outgoing.is_ready()
             || self.answering
-            || self.asking
+            || !self.asking.is_empty()
             || self.window.owes_packet()
             || self.budget.owes_packet()
     }
@@ -249,29 +255,13 @@ impl Link {
     /// Spends a credit, and gives a header that returns all that the link owes.
     pub fn depart(&mut self, urgent: bool, more: bool) -> Header {
         let credits = self.window.depart().unwrap_or(0);
-        let ((message_budget, blocked), mut flags) = (self.budget.depart(), Flags::empty());
-        flags.set(Flags::ANSWER, urgent || self.asking);
-        flags.set(Flags::STARVED, !self.window.can_send() && (more || self.outgoing.is_ready()));
-        flags.set(Flags::MESSAGES_BLOCKED, blocked);
-        (self.answering, self.asking) = (false, false);
+        let ((message_budget, blocked), mut flags) = (self.budget.depart(), self.asking);
+        let starved = !self.window.can_send() && (more || self.outgoing.is_ready());
+        let when = |holds, flag| if holds { flag } else { Flags::empty() };
+        flags |= when(urgent, Flags::ANSWER)
+            | when(starved, Flags::STARVED)
+            | when(blocked, Flags::MESSAGES_BLOCKED);
+        (self.answering, self.asking) = (false, Flags::empty());
         Header { flags, credits, message_budget, ..Header::default() }
-    }
-
-    /// Whether it holds more than it does when idle.
-    pub fn is_grown(&self) -> bool {
-        self.window.is_grown() || self.blocks.needs_review()
-    }
-
-    /// Shrinks what a burst has grown, and gives the blocks that are no longer needed.
-    pub fn review(&mut self) -> [Option<crate::ExposureId>; 2] {
-        // Receives complete in order, so this many packets free every buffer of the burst block.
-        if self.window.review()
-            && self.blocks.is_bursting(Direction::Inbound)
-            && self.outgoing.control.is_empty()
-        {
-            self.tell(Frame::Reclaim { count: self.window.posted() });
-        }
-        let outbound = self.staged.is_none().then(|| self.blocks.review(Direction::Outbound));
-        [self.blocks.review(Direction::Inbound), outbound.flatten()]
     }
 }

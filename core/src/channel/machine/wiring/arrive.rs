@@ -1,6 +1,7 @@
 //! Takes a packet apart. Nothing in it is believed until it has been checked.
 
 use super::Channel;
+use super::flush::accept_invitation;
 use crate::Cause;
 use crate::channel::machine::context::Context;
 use crate::channel::parts::Direction;
@@ -76,6 +77,16 @@ impl Channel {
             Frame::Sync | Frame::Synced | Frame::Overrun { .. } if !cx.link.has(Hello::NOTICES) => {
                 return Err(Violation::Order);
             }
+            Frame::Resize { .. } | Frame::Resized if !cx.link.has(Hello::RESIZING) => {
+                return Err(Violation::Order);
+            }
+            Frame::Resize { size } if cx.link.is_open() => {
+                cx.link.on_resize(size, &mut cx.hub.spares, cx.raw.memory)?;
+                accept_invitation(cx);
+            }
+            // Nothing more will be sent.
+            Frame::Resize { .. } => {}
+            Frame::Resized => cx.link.on_resized()?,
             Frame::Sync => cx.link.tell(Frame::Synced),
             Frame::Synced => self.stream.on_synced(cx)?,
             Frame::Overrun { limit } => cx.abort(Cause::BacklogFull { limit, here: false }),

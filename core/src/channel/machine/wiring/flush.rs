@@ -32,6 +32,13 @@ pub(super) fn request_block(kind: Kind, cx: &mut Context) {
     }
 }
 
+/// Asks for the block in which long packets are made, if the peer has room for those.
+pub(super) fn accept_invitation(cx: &mut Context) {
+    if cx.link.is_open() && cx.link.is_invited() {
+        request_block(Kind::Burst(Direction::Outbound), cx);
+    }
+}
+
 impl Channel {
     #[inline(always)]
     pub fn flush(&mut self, cx: &mut Context) {
@@ -89,7 +96,7 @@ impl Channel {
             let Some(slot) = cx.link.blocks.take(Direction::Inbound) else {
                 return request_block(Kind::Burst(Direction::Inbound), cx);
             };
-            let segment = cx.link.blocks.segment(Direction::Inbound, slot, cx.link.config.packet);
+            let segment = cx.link.blocks.receive(slot);
             if !post_packet(Opcode::Receive, segment, Purpose::Inbound(slot), cx) {
                 return;
             }

@@ -176,6 +176,8 @@ impl Channel {
                     cx.link.enter(Phase::Held);
                     self.post_receives(cx);
                     self.proceed(cx);
+                } else if cx.link.is_open() {
+                    cx.link.lengthen();
                 }
             }
             Some(Purpose::Opening { key, offset }) => match cx.hub.operation(key) {

@@ -107,6 +107,7 @@ impl Channel {
                     cx.raw.revoke(exposure);
                     self.stream.trim();
                 }
+                flush::accept_invitation(cx);
             }
             WakeReason::SlowSender => self.receiver.pull_deadline(),
             WakeReason::Backlog => self.receiver.mark_stale(cx),
