@@ -152,7 +152,7 @@ fn each_misuse_is_named_in_words() {
     let late: [(&str, Misuse); 11] = [
         ("lies in a live region", |it| _ = it.post(0, Opcode::Send, 65, |_| {})),
         ("no segment is empty", |it| _ = it.post(0, Opcode::Send, 0, |_| {})),
-        ("only a short send or write is inline", |it| {
+        ("only a short, plain send or write is inline", |it| {
             _ = it.post(0, Opcode::Send, 8, |it| it.inline = true)
         }),
         ("no read is posted at depth 0", |it| _ = it.post(0, Opcode::Read, 8, |_| {})),

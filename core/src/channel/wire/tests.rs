@@ -76,7 +76,7 @@ fn a_later_release_that_still_speaks_version_one_can_connect() {
 #[test]
 fn a_hello_that_cannot_be_met_says_why() {
     assert_eq!(hello_with(4, &[3, 2]), Err(Violation::Version { oldest: 2, newest: 3 }));
-    assert_eq!(hello_with(10, &[4, 0]), Err(Violation::Features(4)));
+    assert_eq!(hello_with(10, &[0, 0x80]), Err(Violation::Features(0x8000)));
     assert_eq!(hello_with(6, &[31]), Err(Violation::Length));
     assert_eq!(hello_with(12, &[2, 0]), Err(Violation::Limits));
     assert_eq!(hello_with(16, &[127, 0, 0, 0]), Err(Violation::Limits));

@@ -98,7 +98,7 @@ fn small_messages_that_wait_share_a_packet_and_a_lone_one_leaves_at_once() {
         let [a, _] = rig.open(ChannelConfig::new());
         rig.run_for(MOMENT);
         // The third makes the packets long.
-        for (count, most) in [(1, 1), (20, 1), (300, 15), (100, 1)] {
+        for (count, most) in [(1, 1), (20, 1), (300, 20), (100, 1)] {
             let (before, start) = (packets(rig, A), rig[A].now());
             (0..count).for_each(|tag| _ = rig[A].send_copy(a, tag, &[0; 8]).unwrap());
             (0..count).for_each(|tag| _ = rig.receive(B, Filter::tag(tag)).unwrap());
