@@ -231,6 +231,8 @@ pub enum Setting {
     StreamBudget,
     Depth,
     LowWater,
+    TransferWindow,
+    OpenCalls,
 }
 
 impl Setting {

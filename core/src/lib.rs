@@ -52,6 +52,7 @@
 extern crate alloc;
 
 mod address;
+pub mod calls;
 mod cause;
 pub mod channel;
 mod config;
@@ -64,6 +65,7 @@ mod listener;
 mod operation;
 pub mod path;
 mod queue;
+pub mod rails;
 mod random;
 mod redact;
 mod refusal;

@@ -49,7 +49,7 @@ pub enum Refusal {
     NotChannel,
     #[error("the channel cannot do this yet: wait for its Writable or Readable event")]
     WouldBlock,
-    #[error("the peer has closed the channel")]
+    #[error("the peer has closed the channel, or shut its side down")]
     PeerClosed,
     #[error("the message is {length} bytes, but the peer takes at most {limit}: split it")]
     MessageTooLong { length: u64, limit: u32 },
@@ -89,6 +89,20 @@ pub enum Refusal {
         "a receive goes on the shared queue of a connection that has one, and nothing else does"
     )]
     WrongQueue,
+    #[error("this side of the channel has been shut down, and can only receive")]
+    ShutDown,
+    #[error("the channel's peer is of a release that cannot do this: upgrade it")]
+    PeerTooOld,
+    #[error("the channel's grants would have over {limit} pages: recall some, or use larger pages")]
+    TooManyPages { limit: u32 },
+    #[error("the call has been cancelled, broken off or finished: send no more replies")]
+    CallEnded,
+    #[error("the channel's calls are served already")]
+    Served,
+    #[error("the batch has over {limit} pieces: split it")]
+    TooManyPieces { limit: u32 },
+    #[error("the peer does not connect with rails: accept it as a plain channel")]
+    NotRails,
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]

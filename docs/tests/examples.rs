@@ -12,6 +12,7 @@ fn script(name: &str) -> (&'static [&'static str], &'static str) {
         "counter" => (&[], "the counter is 880 of 880"),
         "echo" => (&[], "echo: three"),
         "find_a_bug" => (&["fixed"], "100 runs passed"),
+        "kv_cache" => (&[], "key 3: 20 pages, all right"),
         "rc_pingpong" | "srq_pingpong" => (&["--mock", "-n", "300"], "300 iters"),
         "rpc" => (&[], "long: Cancelled"),
         "rping" => (&["-C", "60", "-S", "100", "-V", "-v"], "\nping data: rdma-ping-59: BCD"),
@@ -47,7 +48,8 @@ fn every_example_runs_on_the_mock() {
 
 #[test]
 fn the_examples_run_between_two_processes_with_no_device() {
-    let clients = ["echo send", "rpc call", "stream send", "tagged send", "threads send"];
+    let clients =
+        ["echo send", "kv_cache use", "rpc call", "stream send", "tagged send", "threads send"];
     for (name, role) in clients.map(|it| it.split_once(' ').unwrap()) {
         let start = |role, address: &str| {
             let mut command = Command::new(program(name));

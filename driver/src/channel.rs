@@ -10,7 +10,8 @@
 //! | receive one | [`receive_vec`](Endpoint::receive_vec), [`receive_message`](Endpoint::receive_message), [`peek`](Endpoint::peek), [`claim`](Endpoint::claim) |
 //! | do either for many | [`send_copies`](Endpoint::send_copies), [`receive_messages`](Endpoint::receive_messages), [`poll_received`](Endpoint::poll_received) |
 //! | use it like a socket | [`stream`](Endpoint::stream) |
-//! | share memory | [`grant`](Endpoint::grant), [`read_granted`](Endpoint::read_granted), [`write_granted`](Endpoint::write_granted) |
+//! | share memory | [`grant`](Endpoint::grant), [`read_granted`](Endpoint::read_granted), [`write_granted`](Endpoint::write_granted), [`transfer_all`](Endpoint::transfer_all) |
+//! | stop sending | [`shut_down`](Endpoint::shut_down) |
 //! | close it | [`finish`](Endpoint::finish), or [`close`](Endpoint::close) to force it |
 //!
 //! ```
@@ -44,11 +45,12 @@
 
 use verbatim_core::channel::wire::Hello;
 pub use verbatim_core::channel::wire::Violation;
-pub use verbatim_core::channel::{ChannelConfig, Fate, Fates, RemoteHandle};
+pub use verbatim_core::channel::{ChannelConfig, Copied, Fate, Fates, RemoteHandle};
 pub use verbatim_core::channel::{credit, matcher};
 
 #[cfg(doc)]
 use crate::Endpoint;
+pub use crate::batch::{Piece, PieceError};
 pub use crate::endpoint::Stream;
 pub use crate::event::Received;
 pub use crate::memory::Payload;

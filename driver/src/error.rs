@@ -28,7 +28,7 @@ pub enum Error {
         "a shared buffer cannot be written: receive, read and expose for writing with a Buffer"
     )]
     ReadOnlyBuffer,
-    #[error("only one buffer can be exposed at a time: expose each on its own")]
+    #[error("a raw connection exposes one buffer at a time: expose each on its own")]
     NotContiguous,
     #[error("{needed} bytes do not fit in {available}: use a larger buffer or a smaller range")]
     OutOfBounds { needed: u64, available: u64 },
@@ -86,6 +86,7 @@ impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match error {
             _ if error.would_block() => io::ErrorKind::WouldBlock,
+            Error::Refused(Refusal::ShutDown) => io::ErrorKind::BrokenPipe,
             _ if error.is_ended() => io::ErrorKind::NotConnected,
             Error::Call(_) | Error::Registration { .. } => io::ErrorKind::Other,
             _ => io::ErrorKind::InvalidInput,
@@ -141,6 +142,11 @@ impl<T> Refused<T> {
     /// The value, as it was given.
     pub fn into_inner(self) -> T {
         self.value
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U) -> Refused<U> {
+        Refused { error: self.error, value: change(self.value) }
     }
 
     /// Both.

@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 
 use verbatim_core::channel::{Fate, Fates, RemoteHandle};
 
+use crate::batch::Piece;
+use crate::device::{DeviceEvent, DeviceId};
 use crate::memory::Payload;
 use crate::message::{Envelope, ReceiveError};
 use crate::{
@@ -151,6 +153,17 @@ pub enum Event {
         result: Result<(), WorkError>,
         buffers: Buffers,
     },
+    /// The one final event of [`transfer_all`](crate::Endpoint::transfer_all), with the pieces in
+    /// their order and each with its status.
+    #[non_exhaustive]
+    TransferredAll { connection: Connection, context: u64, pieces: Vec<Piece> },
+    /// A channel's peer has [shut down](crate::Endpoint::shut_down): all that it will send is here,
+    /// and it still receives.
+    #[non_exhaustive]
+    PeerShutDown { connection: Connection },
+    /// Something has happened to a device. Connections that it ends have events of their own.
+    #[non_exhaustive]
+    Device { device: DeviceId, event: DeviceEvent },
 }
 
 /// A raw operation that has succeeded, from [`poll_completed`](crate::Endpoint::poll_completed).
@@ -213,6 +226,8 @@ impl Event {
             | Self::Accounted { connection, .. }
             | Self::Granted { connection, .. }
             | Self::Returned { connection, .. }
+            | Self::TransferredAll { connection, .. }
+            | Self::PeerShutDown { connection }
             | Self::Transferred { connection, .. } => Some(*connection),
             Self::Received {
                 result:

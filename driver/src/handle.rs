@@ -56,6 +56,7 @@ handle!(
 pub(crate) enum Subject {
     Raw { id: OperationId, connection: ConnectionId, key: u32 },
     Channel(Pass),
+    Batch(u64),
 }
 
 /// Names an operation on a channel. Its key is used again at once, and its serial number not for a long time.

@@ -87,6 +87,8 @@
 
 mod address;
 pub mod backend;
+mod batch;
+pub mod calls;
 mod cancel;
 pub mod channel;
 #[cfg(feature = "conformance")]
@@ -102,9 +104,12 @@ mod memory;
 mod message;
 mod observe;
 mod poller;
+pub mod rails;
 mod tcp;
 #[cfg(feature = "tokio")]
 pub mod tokio;
+#[cfg(feature = "tonic")]
+pub mod tonic;
 #[cfg(feature = "trace")]
 pub mod trace;
 mod work;

@@ -130,18 +130,14 @@ impl Bench {
     }
 
     fn accepted(&mut self, input: &Input<'_>) {
-        use channel::Input::{Grant, Receive, ReceiveClaimed, SendBuffer, Transfer};
         match *input {
             Input::Post { context, .. } | Input::Expose { context, .. } => {
                 self.contexts.insert(context);
             }
-            Input::Channel(
-                SendBuffer { key, .. }
-                | Receive { key, .. }
-                | ReceiveClaimed { key, .. }
-                | Grant { key, .. }
-                | Transfer { key, .. },
-            ) => assert!(self.keys.insert(key.0), "{key:?} was taken while it was in use"),
+            Input::Channel(ref call) => {
+                let fresh = call.begins().is_none_or(|key| self.keys.insert(key.0));
+                assert!(fresh, "the key of {call:?} was taken while it was in use");
+            }
             _ => {}
         }
     }

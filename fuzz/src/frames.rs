@@ -125,7 +125,9 @@ fn frame(dice: &mut Dice) -> Frame {
         1 => Frame::Message { tag: 0, length: dice.number() as u32, size },
         2 => Frame::More { size },
         3 => Frame::Stream { size },
+        4 if id % 4 == 3 => Frame::Shutdown,
         4 => Frame::StreamEnd,
+        5 if id % 4 == 3 => Frame::Page { memory: memory(dice) },
         5 => Frame::Range { memory: memory(dice) },
         6 => Frame::Offer { id, tag: dice.below(4) as u64, length: dice.number() as u32 },
         7 => Frame::Pull { id },
@@ -146,6 +148,14 @@ fn frame(dice: &mut Dice) -> Frame {
     }
 }
 
+/// The lengths of a buffer's parts, and now and then where they can be read as they are.
+fn layout(dice: &mut Dice) -> (Vec<u32>, Vec<RemoteMemory>) {
+    let parts: Vec<_> = (0..=dice.below(3)).map(|_| dice.length()).collect();
+    let readable = parts.iter().map(|&length| RemoteMemory::new(1 << 36, length.into(), 7));
+    let readable = if dice.below(4) == 3 { readable.collect() } else { Vec::new() };
+    (parts, readable)
+}
+
 /// A handle on what [`frame`] may have granted.
 fn handle(dice: &mut Dice) -> Option<RemoteHandle> {
     let (start, length) = ((1_u64 << 32) + dice.below(2) as u64, dice.number());
@@ -162,8 +172,14 @@ pub fn call(bench: &mut Bench, connection: ConnectionId, dice: &mut Dice) -> Opt
     let call = match dice.below(16) {
         0 => Call::Send { connection, tag: 1, length: dice.number() },
         1 => {
-            let parts = (0..=dice.below(3)).map(|_| dice.length()).collect();
-            Call::SendBuffer { connection, tag: 2, key, parts }
+            let (parts, readable) = layout(dice);
+            Call::SendBuffer {
+                connection,
+                tag: 2,
+                key,
+                parts: parts.into(),
+                readable: readable.into(),
+            }
         }
         2 => Call::Receive { filter: filter(dice), key, capacity: dice.length() },
         3 => {
@@ -177,7 +193,7 @@ pub fn call(bench: &mut Bench, connection: ConnectionId, dice: &mut Dice) -> Opt
             dice.one_of([
                 Call::Restore { envelope, key: None },
                 Call::Discard { envelope },
-                Call::Hold { envelope },
+                Call::Watch { filter: Filter::tag(envelope.tag()), key },
             ])
         }
         8 => Call::Cancel { key: Key(dice.below(8) as u32), reason: Interruption::Cancelled },
@@ -188,8 +204,20 @@ pub fn call(bench: &mut Bench, connection: ConnectionId, dice: &mut Dice) -> Opt
             Call::Finish { connection },
             Call::Sync { connection },
             Call::Linger { connection },
+            Call::Shutdown { connection },
+            Call::Confirm { connection, key },
         ]),
-        12 => Call::Grant { connection, key, length: dice.length(), access: access(dice) },
+        12 => {
+            let ((parts, readable), length, access) = (layout(dice), dice.length(), access(dice));
+            Call::Grant {
+                connection,
+                key,
+                length,
+                access,
+                parts: parts.into(),
+                readable: readable.into(),
+            }
+        }
         13 => {
             let sink = Segment { address: 1 << 40, length: dice.length(), key: 9 };
             let (handle, write, segments) = (handle(dice)?, dice.flag(), vec![sink].into());

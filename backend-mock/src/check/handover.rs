@@ -87,7 +87,6 @@ impl Handover {
     }
 
     fn note_call(&mut self, input: &Input<'static>) {
-        use channel::Input::{Grant, Receive, ReceiveClaimed, Restore, SendBuffer, Transfer};
         match *input {
             Input::Post { connection, ref work, context } => {
                 let loan = Loan { work: Some(work.clone()), ..Loan::default() };
@@ -100,15 +99,12 @@ impl Handover {
             Input::Expose { connection, context, .. } => {
                 self.accepted = Some((Name::Raw(connection, context), Loan::default()));
             }
-            Input::Channel(
-                Receive { key, .. }
-                | ReceiveClaimed { key, .. }
-                | SendBuffer { key, .. }
-                | Grant { key, .. }
-                | Transfer { key, .. },
-            ) => self.accepted = Some((Name::Channel(key), Loan::default())),
-            Input::Channel(Restore { key: Some(key), .. }) => {
+            Input::Channel(channel::Input::Restore { key: Some(key), .. }) => {
                 self.open.entry(Name::Channel(key)).and_modify(|loan| loan.undone = true);
+            }
+            Input::Channel(ref call) => {
+                call.begins()
+                    .map(|key| self.accepted.replace((Name::Channel(key), Loan::default())));
             }
             Input::Close { connection }
             | Input::Cancel { connection }

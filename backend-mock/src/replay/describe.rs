@@ -33,6 +33,7 @@ pub(super) fn weight(entry: &Entry) -> Weight {
             Input::Channel(
                 channel::Input::Finish { .. }
                 | channel::Input::Linger { .. }
+                | channel::Input::Shutdown { .. }
                 | channel::Input::EndStream { .. },
             ) => Weight::Control,
             Input::Tick { .. }

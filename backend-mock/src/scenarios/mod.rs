@@ -6,6 +6,8 @@ mod client;
 mod monkey;
 mod server;
 mod storage;
+#[cfg(feature = "tokio")]
+mod tasks;
 mod topology;
 
 use std::time::Duration;
@@ -20,6 +22,8 @@ use self::client::Client;
 use self::monkey::Monkey;
 use self::server::Server;
 pub use self::storage::{storage, storage_on};
+#[cfg(feature = "tokio")]
+pub use self::tasks::{async_calls, async_channels, async_rails};
 pub use self::topology::topologies;
 use crate::sim::{Node, ProgramResult, Scene, Simulation, Trouble};
 use crate::{DeviceSpec, Profile, Way};
@@ -43,6 +47,12 @@ pub fn all() -> Vec<(&'static str, Simulation)> {
         ("channel-service", service()),
         ("atomics", atomics()),
         ("storage", storage()),
+        #[cfg(feature = "tokio")]
+        ("async-channels", async_channels()),
+        #[cfg(feature = "tokio")]
+        ("async-calls", async_calls()),
+        #[cfg(feature = "tokio")]
+        ("async-rails", async_rails()),
     ]
 }
 

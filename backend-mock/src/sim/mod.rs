@@ -3,7 +3,7 @@
 //! Write each host's logic as a [`Program`], put the programs on hosts in a [`Scene`], and let a
 //! [`Simulation`] run them on a virtual clock. Troubles strike and heal; then every program must
 //! finish, every endpoint must close, and nothing may be left. All of Verbatim's own promises are
-//! checked after every input.
+//! checked after every input. With the feature `tokio`, a program can also be async code, as it is.
 //!
 //! ```
 //! use verbatim_mock::Profile;
@@ -46,9 +46,14 @@
 mod plan;
 mod program;
 mod report;
+mod resident;
 mod run;
+#[cfg(feature = "tokio")]
+mod runtime;
 #[cfg(feature = "proptest")]
 mod strategy;
+#[cfg(feature = "tokio")]
+mod tasks;
 mod trouble;
 mod watch;
 
@@ -63,6 +68,8 @@ pub use plan::{ParsePlanError, Plan, Trouble};
 pub use program::{Node, NodeId, Program, ProgramResult, Scene};
 pub use report::{Failure, Mark, Summary};
 use run::Run;
+#[cfg(feature = "tokio")]
+pub use tasks::AsyncNode;
 
 use crate::{Breach, Promise};
 
@@ -71,6 +78,10 @@ pub const PLAN_VARIABLE: &str = "VERBATIM_PLAN";
 
 /// The most runs spent on simplifying a failure.
 const SHRINK_RUNS: usize = 400;
+
+const UNREPEATABLE: &str = "\nthe same plan then passed, so a program depends on something else: the \
+    real clock, a hash map's order, or a `select!` that is not `biased`, which takes \
+    RUSTFLAGS=\"--cfg tokio_unstable\" to repeat";
 
 /// A scene, and the ways to run it.
 #[must_use]
@@ -230,6 +241,10 @@ impl Simulation {
 
     fn shrink(&self, mut plan: Plan, mut breach: Breach) -> Box<Failure> {
         let mut budget = 0..SHRINK_RUNS;
+        if Run::new(self, &plan, false).play().is_ok() {
+            breach.detail += UNREPEATABLE;
+            budget = 0..0;
+        }
         loop {
             let mut tries = plan.simplifications().into_iter().zip(&mut budget);
             let simpler = tries.find_map(|(plan, _)| {

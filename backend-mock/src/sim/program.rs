@@ -1,19 +1,15 @@
 //! What a user of the kit writes, and what their code is given.
 
 use std::any::Any;
-use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::error::Error;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::rc::Rc;
 use std::time::Duration;
 
 use verbatim_rdma::{CancelToken, Endpoint, EndpointConfig, Event, Instant};
 
-use super::{Mark, Summary};
+use super::resident::{Context, Letter, Looping, Resident, Shared};
 use crate::{DeviceSpec, Mock, MockHost, Network};
-use verbatim_core::Random;
 
 /// An error, like a panic, fails the run.
 pub type ProgramResult = Result<(), Box<dyn Error>>;
@@ -52,69 +48,40 @@ impl fmt::Display for NodeId {
     }
 }
 
-#[derive(Debug)]
-pub(super) struct Letter {
-    pub from: NodeId,
-    pub to: NodeId,
-    pub message: Box<dyn Any>,
-}
-
-/// What the programs of a run have in common.
-#[derive(Debug)]
-pub(super) struct Commons {
-    pub script: VecDeque<u8>,
-    pub random: Random,
-    pub letters: Vec<Letter>,
-    pub summary: Summary,
-}
-
-impl Commons {
-    fn roll(&mut self, bound: u64) -> u64 {
-        match self.script.pop_front() {
-            Some(byte) if bound <= 256 => u64::from(byte).checked_rem(bound).unwrap_or(0),
-            Some(byte) => ((u128::from(byte) * u128::from(bound)) >> 8) as u64,
-            None => self.random.below(bound),
-        }
-    }
-}
-
 /// A program's endpoint, to which it dereferences, and its view of the simulation.
 #[derive(Debug)]
 pub struct Node {
-    pub(super) id: NodeId,
+    pub(super) context: Context,
     pub(super) endpoint: Endpoint<Mock>,
-    pub(super) token: CancelToken,
-    pub(super) exiting: bool,
     pub(super) paused_until: Instant,
-    pub(super) commons: Rc<RefCell<Commons>>,
+    pub(super) letters: Vec<Letter>,
 }
 
 impl Node {
     /// Its name.
     pub fn id(&self) -> NodeId {
-        self.id
+        self.context.id
     }
 
     /// Sends any value over the side channel, which is in order, waits out a partition, and loses
     /// what is sent to a program that is down. It serves to carry descriptors.
     pub fn tell(&mut self, to: NodeId, message: impl Any) {
-        let letter = Letter { from: self.id, to, message: Box::new(message) };
-        self.commons.borrow_mut().letters.push(letter);
+        self.letters.push(Letter { from: self.id(), to, message: Box::new(message) });
     }
 
     /// The token that [`Trouble::Cancel`](super::Trouble::Cancel) cancels. A new one takes its place.
     pub fn token(&self) -> CancelToken {
-        self.token.clone()
+        self.context.token()
     }
 
     /// A number below `bound`, which the plan decides.
     pub fn random(&mut self, bound: u64) -> u64 {
-        self.commons.borrow_mut().roll(bound)
+        self.context.commons.lock().roll(bound)
     }
 
     /// Has this host's programs killed and started again, as a supervisor would after a fatal error.
     pub fn restart(&mut self) {
-        self.exiting = true;
+        self.context.commons.lock().exits.insert(self.context.host.id());
     }
 
     /// Leaves its endpoint unpolled for `time`, as a program does that is busy with something else.
@@ -124,14 +91,12 @@ impl Node {
 
     /// Whether any trouble has struck in this run so far. Until then, a program can expect success.
     pub fn has_met_trouble(&self) -> bool {
-        let noted =
-            self.commons.borrow().summary.marks().any(|it| matches!(it.0, Mark::Trouble(_)));
-        noted || !self.backend().mock_host().network().lock().sprung.is_empty()
+        self.context.has_met_trouble()
     }
 
-    /// Counts a path of the program's own in the [`Summary`].
+    /// Counts a path of the program's own in the [`Summary`](super::Summary).
     pub fn reach(&mut self, path: &'static str) {
-        self.commons.borrow_mut().summary.count(Mark::Path(path), 1);
+        self.context.reach(path);
     }
 }
 
@@ -152,13 +117,17 @@ impl DerefMut for Node {
 pub(super) struct Role {
     pub host: MockHost,
     pub config: EndpointConfig,
-    pub make: Box<dyn FnMut() -> Box<dyn Program>>,
+    /// Whether the run can end while it is down.
+    pub dispensable: bool,
+    pub make: Box<Maker>,
 }
+
+type Maker = dyn FnMut(Context, Endpoint<Mock>) -> Box<dyn Resident>;
 
 /// The hosts and programs of one run. It is built afresh for each.
 pub struct Scene {
     pub(super) network: Network,
-    pub(super) commons: Rc<RefCell<Commons>>,
+    pub(super) commons: Shared,
     pub(super) roles: Vec<Role>,
     pub(super) checks: Vec<Box<dyn FnOnce() -> ProgramResult>>,
 }
@@ -190,8 +159,14 @@ impl Scene {
         config: EndpointConfig,
         mut make: impl FnMut() -> P + 'static,
     ) -> NodeId {
-        let make = Box::new(move || Box::new(make()) as Box<dyn Program>);
-        self.roles.push(Role { host: host.clone(), config, make });
+        let make = Box::new(move |context, endpoint| {
+            Box::new(Looping::new(make(), context, endpoint)) as _
+        });
+        self.add(Role { host: host.clone(), config, dispensable: false, make })
+    }
+
+    pub(super) fn add(&mut self, role: Role) -> NodeId {
+        self.roles.push(role);
         NodeId(self.roles.len() - 1)
     }
 
@@ -202,7 +177,7 @@ impl Scene {
 
     /// A number below `bound`, which the plan decides.
     pub fn random(&mut self, bound: u64) -> u64 {
-        self.commons.borrow_mut().roll(bound)
+        self.commons.lock().roll(bound)
     }
 }
 

@@ -1,32 +1,31 @@
 //! One run: programs take turns with the network until they finish, and then all is closed.
 
-use std::cell::RefCell;
 use std::collections::{BTreeSet, VecDeque};
+use std::error::Error;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::rc::Rc;
 use std::time::Duration;
 
 use verbatim_rdma::trace::{Recorder, Recording};
-use verbatim_rdma::{CancelToken, Endpoint, Instant, Wake};
+use verbatim_rdma::{Endpoint, Instant, Wake};
 
 use super::plan::Pace;
-use super::program::{Commons, Letter, Role};
+use super::program::Role;
+use super::resident::{Context, Letter, Resident, Shared};
 use super::watch::Log;
-use super::{Mark, Node, NodeId, Plan, Program, ProgramResult, Scene, Simulation, Summary};
+use super::{Mark, NodeId, Plan, Scene, Simulation, Summary};
 use crate::check::{Channels, Checked, Shadow, contract, nothing_is_left};
-use crate::{Breach, Fault, HostId, Network, Promise, Resource};
+use crate::{Breach, EndpointId, Fault, HostId, Network, Promise, Resource};
 use verbatim_core::Random;
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 const SIDE_CHANNEL_LATENCY: Duration = Duration::from_micros(20);
 
-/// A program that is up. The program is dropped before its endpoint.
+/// A program that is up.
 pub(super) struct Live {
-    /// Gone once the run is closing.
-    program: Option<Box<dyn Program>>,
-    pub node: Node,
+    pub resident: Box<dyn Resident>,
+    pub endpoint: EndpointId,
     pub shadow: Shadow,
     /// When it gets round to polling, once there is something to poll.
     polls_at: Option<Instant>,
@@ -37,13 +36,14 @@ enum Next {
     Network,
     Letter(usize),
     Poll(usize),
+    Tick(usize),
 }
 
 pub(super) struct Run<'a> {
     simulation: &'a Simulation,
     pub plan: &'a Plan,
     pub network: Network,
-    pub commons: Rc<RefCell<Commons>>,
+    pub commons: Shared,
     pub roles: Vec<Role>,
     pub lives: Vec<Option<Live>>,
     letters: VecDeque<(Instant, Letter)>,
@@ -72,17 +72,12 @@ pub(super) struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn new(simulation: &'a Simulation, plan: &'a Plan, traced: bool) -> Self {
         let (network, mut random) = (Network::new(plan.seed), Random::new(plan.seed ^ 0x5eed));
-        let commons = Commons {
-            script: plan.script.iter().copied().collect(),
-            random: Random::new(random.draw()),
-            letters: Vec::new(),
-            summary: Summary::default(),
-        };
+        let commons = Shared::new(&plan.script, Random::new(random.draw()));
         Self {
             simulation,
             plan,
             network,
-            commons: Rc::new(RefCell::new(commons)),
+            commons,
             roles: Vec::new(),
             lives: Vec::new(),
             letters: VecDeque::new(),
@@ -111,7 +106,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn summary(&self) -> Summary {
-        let (fabric, mut summary) = (self.network.lock(), self.commons.borrow().summary.clone());
+        let (fabric, mut summary) = (self.network.lock(), self.commons.lock().summary.clone());
         (summary.runs, summary.steps, summary.calls) = (1, self.steps.into(), fabric.calls);
         fabric
             .world
@@ -126,7 +121,7 @@ impl<'a> Run<'a> {
     }
 
     fn play_all(&mut self) -> Result<(), Breach> {
-        let (network, commons) = (self.network.clone(), Rc::clone(&self.commons));
+        let (network, commons) = (self.network.clone(), self.commons.clone());
         let mut scene = Scene { network, commons, roles: Vec::new(), checks: Vec::new() };
         self.arrange();
         (self.simulation.build)(&mut scene);
@@ -134,10 +129,11 @@ impl<'a> Run<'a> {
         self.lives.resize_with(self.roles.len(), || None);
         (0..self.lives.len()).try_for_each(|index| self.boot(index))?;
 
-        let unfinished = |live: &Option<Live>| {
-            live.as_ref().and_then(|live| live.program.as_ref()).is_none_or(|it| !it.is_finished())
+        let unfinished = |(live, role): (&Option<Live>, &Role)| {
+            !live.as_ref().map_or(role.dispensable, |live| live.resident.is_finished())
         };
-        if let Some((node, why)) = self.run_while(|run| run.lives.iter().position(unfinished))?
+        if let Some((node, why)) =
+            self.run_while(|run| run.lives.iter().zip(&run.roles).position(unfinished))?
             && !self.excused
         {
             return Err(Promise::Completion.broken(format!("{node} has not finished, {why}")));
@@ -155,13 +151,15 @@ impl<'a> Run<'a> {
         self.letters.clear();
         for index in 0..self.lives.len() {
             if let Some(live) = &mut self.lives[index] {
-                live.program = None;
-                live.node.close_all();
+                live.resident.dismiss();
+                live.resident.with(Endpoint::close_all);
             }
             self.watch(index)?;
         }
-        let busy = |live: &Option<Live>| live.as_ref().is_some_and(|live| !live.node.is_idle());
-        if let Some((node, why)) = self.run_while(|run| run.lives.iter().position(busy))? {
+        let busy = |live: &mut Option<Live>| {
+            live.as_mut().is_some_and(|live| !live.resident.with(|it| it.is_idle()))
+        };
+        if let Some((node, why)) = self.run_while(|run| run.lives.iter_mut().position(busy))? {
             return Err(Promise::Progress.broken(format!("{node} has not closed, {why}")));
         }
         // What still arrives, such as a request for a listener that has gone, must be cleared up too.
@@ -192,7 +190,7 @@ impl<'a> Run<'a> {
     /// Takes steps while `waiting` names a program. If it gives up, it says on whom and why.
     fn run_while(
         &mut self,
-        waiting: impl Fn(&Self) -> Option<usize>,
+        waiting: impl Fn(&mut Self) -> Option<usize>,
     ) -> Result<Option<(NodeId, String)>, Breach> {
         while let Some(node) = waiting(self).map(NodeId) {
             let Simulation { patience, max_steps, .. } = *self.simulation;
@@ -208,7 +206,7 @@ impl<'a> Run<'a> {
                     return Ok(Some((node, format!("{patience:?} after the last trouble"))));
                 }
                 Some((at, next)) => {
-                    self.steps += 1;
+                    self.steps += u32::from(!matches!(next, Next::Tick(_)));
                     self.take(at, next)?;
                 }
             }
@@ -236,18 +234,20 @@ impl<'a> Run<'a> {
         }
         for (index, live) in self.lives.iter_mut().enumerate() {
             let Some(live) = live else { continue };
-            let wake = live.node.wake();
-            if wake == Wake::Now || fabric.world.has_news(live.node.backend().id()) {
+            let (wake, paused_until) =
+                (live.resident.with(|it| it.wake()), live.resident.paused_until());
+            if wake == Wake::Now || fabric.world.has_news(live.endpoint) {
                 let mut lag = || match self.plan.pace {
                     Pace::Rough if self.random.one_in(3) => self.random.below(40_000),
                     _ => 0,
                 };
                 let at =
                     *live.polls_at.get_or_insert_with(|| self.now + Duration::from_nanos(lag()));
-                offer(at.max(live.node.paused_until), Next::Poll(index));
+                offer(at.max(paused_until), Next::Poll(index));
             } else if let Wake::At(at, _) = wake {
-                offer(at.max(live.node.paused_until), Next::Poll(index));
+                offer(at.max(paused_until), Next::Poll(index));
             }
+            live.resident.next_tick().into_iter().for_each(|at| offer(at, Next::Tick(index)));
         }
         first
     }
@@ -269,39 +269,52 @@ impl<'a> Run<'a> {
                     return Ok(());
                 };
                 self.log.write(self.now, Some(to), format_args!("a message from {from}"));
-                self.call(to.0, |program, node| program.message(node, from, message))
+                self.call(to.0, |resident| resident.message(from, message)).map(drop)
             }
             Next::Poll(index) => {
                 let Some(live) = &mut self.lives[index] else { return Ok(()) };
                 live.polls_at = None;
-                let event = live.node.poll_event();
+                let event = live.resident.with(Endpoint::poll_event);
                 self.watch(index)?;
-                let Some(event) = event else { return Ok(()) };
-                self.log.event(self.now, NodeId(index), &event);
-                self.call(index, |program, node| program.event(node, event))
+                event.iter().for_each(|event| self.log.event(self.now, NodeId(index), event));
+                self.call(index, |resident| resident.polled(event)).map(drop)
+            }
+            Next::Tick(index) => {
+                // Most find nothing, and troubles would be wasted on those.
+                self.steps +=
+                    u32::from(self.call(index, |resident| resident.tick())? == Some(true));
+                Ok(())
             }
         }
     }
 
     /// Runs a program's code, if it is up, and checks what that did.
-    fn call(
+    fn call<T>(
         &mut self,
         index: usize,
-        code: impl FnOnce(&mut dyn Program, &mut Node) -> ProgramResult,
-    ) -> Result<(), Breach> {
-        let Some(Some(Live { program: Some(program), node, .. })) = self.lives.get_mut(index)
-        else {
-            return Ok(());
-        };
-        let (result, exiting) = (code(&mut **program, node), node.exiting);
-        let due = self.now + SIDE_CHANNEL_LATENCY;
-        self.letters.extend(self.commons.borrow_mut().letters.drain(..).map(|it| (due, it)));
+        code: impl FnOnce(&mut dyn Resident) -> Result<T, Box<dyn Error>>,
+    ) -> Result<Option<T>, Breach> {
+        let Some(Some(Live { resident, .. })) = self.lives.get_mut(index) else { return Ok(None) };
+        let (result, due) = (code(&mut **resident), self.now + SIDE_CHANNEL_LATENCY);
+        self.letters.extend(resident.take_letters().into_iter().map(|it| (due, it)));
         self.watch(index)?;
-        if exiting {
-            let host = self.roles[index].host.id();
+        let (exits, orders) = {
+            let mut commons = self.commons.lock();
+            (std::mem::take(&mut commons.exits), std::mem::take(&mut commons.orders))
+        };
+        for host in exits {
             self.inflict(Fault::Kill(host), Some(Fault::Restart(host)), RESTART_DELAY);
         }
-        result.map_err(|error| Promise::Program.broken(format!("{}: {error}", NodeId(index))))
+        for fault in orders {
+            self.quiet_since = self.quiet_since.max(self.now);
+            match fault {
+                Fault::Restart(_) => self.cure(fault)?,
+                _ => self.inflict(fault, None, Duration::ZERO),
+            }
+        }
+        result
+            .map(Some)
+            .map_err(|error| Promise::Program.broken(format!("{}: {error}", NodeId(index))))
     }
 
     pub fn boot(&mut self, index: usize) -> Result<(), Breach> {
@@ -318,28 +331,22 @@ impl<'a> Run<'a> {
             recordings.push(recorder.and_then(|it| Ok(endpoint.record(it)?)));
         }
         endpoint.keep_journal();
-        let shadow = Shadow::new(Checked::new(endpoint.engine().clone(), endpoint.backend().id()));
-        let (token, commons) = (CancelToken::new(), Rc::clone(&self.commons));
-        let node = Node {
-            id: NodeId(index),
-            endpoint,
-            token,
-            exiting: false,
-            paused_until: Instant::ZERO,
-            commons,
-        };
-        self.lives[index] =
-            Some(Live { program: Some((role.make)()), node, shadow, polls_at: None });
-        self.call(index, |program, node| program.start(node))
+        let id = endpoint.backend().id();
+        let shadow = Shadow::new(Checked::new(endpoint.engine().clone(), id));
+        let context =
+            Context { id: NodeId(index), host: role.host.clone(), commons: self.commons.clone() };
+        let resident = (role.make)(context, endpoint);
+        self.lives[index] = Some(Live { resident, endpoint: id, shadow, polls_at: None });
+        self.call(index, |resident| resident.start()).map(drop)
     }
 
     /// Drops the programs of a host whose endpoints are dead, and the mail to and from them.
     pub fn bury(&mut self, host: HostId) {
         let here = |node: NodeId| self.roles.get(node.0).is_some_and(|role| role.host.id() == host);
         self.letters.retain(|(_, letter)| !here(letter.from) && !here(letter.to));
-        for live in &mut self.lives {
+        for (index, live) in self.lives.iter_mut().enumerate() {
             if live
-                .take_if(|live| here(live.node.id))
+                .take_if(|_| here(NodeId(index)))
                 .is_some_and(|it| it.shadow.checked.leak_reported())
             {
                 self.leaky.push(host);

@@ -7,6 +7,7 @@ use verbatim_core::failure::Errno;
 use verbatim_core::id::AttemptId;
 use verbatim_core::notice::{CmEvent, Notice, QueuePairEvent};
 use verbatim_core::work::{Queue, Status};
+use verbatim_rdma::CancelToken;
 
 use super::plan::{Disturbance, Pace};
 use super::run::Run;
@@ -57,7 +58,7 @@ impl Run<'_> {
     }
 
     fn note(&mut self, trouble: Trouble, lasts: Duration) {
-        self.commons.borrow_mut().summary.count(Mark::Trouble(trouble), 1);
+        self.commons.lock().summary.count(Mark::Trouble(trouble), 1);
         self.quiet_since = self.quiet_since.max(self.now + lasts);
     }
 
@@ -130,15 +131,16 @@ impl Run<'_> {
     fn meddle(&mut self, index: usize, trouble: Trouble) -> Result<(), Breach> {
         let Some(live) = &mut self.lives[index] else { return Ok(()) };
         self.log.write(self.now, Some(NodeId(index)), format_args!("TROUBLE {trouble:?}"));
-        let node = &mut live.node;
         self.excused |= trouble != Trouble::StaleEvent;
-        match trouble {
-            Trouble::Cancel => std::mem::take(&mut node.token).cancel(),
+        let token =
+            (trouble == Trouble::Cancel).then(|| self.commons.lock().tokens.remove(&NodeId(index)));
+        let meddled = live.resident.with(|node| match trouble {
+            Trouble::Cancel => {
+                token.flatten().iter().for_each(CancelToken::cancel);
+                Ok(())
+            }
             Trouble::Close => {
-                for connection in node.connections().collect::<Vec<_>>() {
-                    node.close(connection)
-                        .map_err(|error| crate::Promise::Lifecycle.broken(error))?;
-                }
+                node.connections().collect::<Vec<_>>().into_iter().try_for_each(|it| node.close(it))
             }
             _ => {
                 let mut fabric = self.network.lock();
@@ -152,8 +154,10 @@ impl Run<'_> {
                     ];
                     notices.into_iter().for_each(|it| fabric.world.inject(node.backend().id(), it));
                 }
+                Ok(())
             }
-        }
+        });
+        meddled.map_err(|error| crate::Promise::Lifecycle.broken(error))?;
         self.watch(index)
     }
 

@@ -86,8 +86,9 @@ impl Run<'_> {
     /// Checks all that an endpoint has done since the last time. The network has not moved since.
     pub fn watch(&mut self, index: usize) -> Result<(), Breach> {
         let Some(live) = &mut self.lives[index] else { return Ok(()) };
-        let (fabric, summary) = (self.network.lock(), &mut self.commons.borrow_mut().summary);
-        for entry in live.node.endpoint.take_journal() {
+        let journal: Vec<_> = live.resident.with(|endpoint| endpoint.take_journal().collect());
+        let (fabric, summary) = (self.network.lock(), &mut self.commons.lock().summary);
+        for entry in journal {
             self.log.entry(self.now, NodeId(index), &entry);
             live.shadow.follow(&entry, &fabric.world, &mut self.channels)?;
             tally(summary, &entry);

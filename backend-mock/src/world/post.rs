@@ -25,6 +25,8 @@ pub(super) struct Posted {
     pub inline: SmallVec<[u8; 64]>,
     /// The peer's answer, once it has gone out.
     pub status: Status,
+    /// Whether it has had its time on a wire with a bandwidth.
+    pub paced: bool,
 }
 
 /// The call that posts a batch.
@@ -211,7 +213,7 @@ impl World {
             rule(moves, "no read is posted at depth 0, where it would wait for ever")?;
         }
         let (request, inline, status) = (*request, SmallVec::new(), Status::SUCCESS);
-        Ok(Posted { request, length, spans, inline, status })
+        Ok(Posted { request, length, spans, inline, status, paced: false })
     }
 
     pub(super) fn claim_spans(&mut self, host: HostId, spans: &[Span]) {

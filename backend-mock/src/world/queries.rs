@@ -5,10 +5,16 @@ use std::net::IpAddr;
 use verbatim_core::id::{AttemptId, DeviceId, RegionId};
 use verbatim_core::work::{Queue, WorkId};
 
+use super::queue_pair::State;
 use super::{EndpointId, Holder, HostId, Key, World};
 use crate::Profile;
 
 impl World {
+    /// Whether an attempt's queue pair would answer its peer's reads.
+    pub(crate) fn serves(&self, endpoint: EndpointId, attempt: AttemptId) -> bool {
+        self.queue_pairs.get(&Key { endpoint, attempt }).is_some_and(|it| it.state < State::Closing)
+    }
+
     pub(crate) fn has_result(&self, endpoint: EndpointId) -> bool {
         !self.endpoint(endpoint).results.is_empty()
     }

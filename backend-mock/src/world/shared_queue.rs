@@ -126,6 +126,7 @@ impl World {
             spans,
             inline,
             status: Status::SUCCESS,
+            paced: false,
         });
         for peer in std::mem::take(&mut queue.starved) {
             self.agenda.unpark(peer.own(Kind::Transmit));

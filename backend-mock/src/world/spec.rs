@@ -1,6 +1,7 @@
 //! What kind of device to simulate.
 
 use std::fmt;
+use std::num::NonZeroU64;
 
 use verbatim_core::device::{Atomicity, Invalidation, Limits, Mtu, ReadDepths, Transport};
 
@@ -131,6 +132,7 @@ pub struct DeviceSpec {
     pub(crate) addresses: Addresses,
     partition_keys: [u16; Self::MAX_KEYS],
     pub(crate) path_mtu: Mtu,
+    pub(crate) bandwidth: Option<NonZeroU64>,
 }
 
 impl DeviceSpec {
@@ -174,7 +176,14 @@ impl DeviceSpec {
             addresses: Addresses::Both,
             partition_keys: [0xffff, 0, 0, 0],
             path_mtu: Mtu::B4096,
+            bandwidth: None,
         }
+    }
+
+    /// The bytes that each queue pair's requests move in a second, one after another (no limit).
+    pub const fn bandwidth(mut self, bytes_per_second: u64) -> Self {
+        self.bandwidth = NonZeroU64::new(bytes_per_second);
+        self
     }
 
     /// The deepest work queue (16,384).

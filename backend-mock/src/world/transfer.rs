@@ -77,6 +77,12 @@ impl World {
             let status = self.bind_window(key, &request);
             return self.mark_sent(key, status);
         }
+        if let Some(rate) = self.device(ours.site).spec.bandwidth.filter(|_| !posted.paced) {
+            let next = ours.sent;
+            self.queue_pairs.entry(key).and_modify(|it| it.sends[next].paced = true);
+            let time = Duration::from_nanos(u64::from(length) * 1_000_000_000 / rate);
+            return self.agenda.after(time, key.own(Kind::Transmit));
+        }
         if let Some((link, side)) = ours.link {
             return self.transmit_to_tcp(key, link, side, ram);
         }

@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::credit::Window;
+use super::parts::Transfers;
 use super::wire::Hello;
 use crate::settings::{setters, settings};
 use crate::{ConfigError, Setting};
@@ -30,6 +31,9 @@ settings! {
         pub(super) close_timeout: Duration = Duration::from_secs(10),
         pub(super) backlog_limit: u32 = 32 << 20,
         pub(super) stall_timeout: Duration = Duration::from_secs(10),
+        /// A trace that does not say is of a release that had only the limit on pieces.
+        #[cfg_attr(feature = "serde", serde(default))]
+        transfer_window: Option<u32> = Some(1 << 20),
         /// What its hello offers. A trace that does not say is of a release that offered nothing.
         #[cfg_attr(feature = "serde", serde(default))]
         pub(super) features: u16 = Hello::FEATURES,
@@ -77,6 +81,10 @@ impl ChannelConfig {
         stall_timeout(timeout: Duration) => stall_timeout = timeout;
         /// How much is kept of stream bytes that nobody has read (256 KiB). Zero takes no stream.
         stream_budget(bytes: u32) => stream_budget = bytes;
+        /// How many bytes of reads and writes are under way at once (1 MiB), from 16 KiB to 16 MiB.
+        ///
+        /// A message waits for no more than this. Raise it if the path holds more in a round trip.
+        transfer_window(bytes: u32) => transfer_window = Some(bytes);
         /// How long the peer's host may be silent before the channel ends (30 s), or `None` for ever.
         ///
         /// A quiet peer is asked after half of this. Its device answers, however busy its program is.
@@ -95,12 +103,17 @@ impl ChannelConfig {
         Setting::EagerLimit.check(self.eager_limit, 0..=1 << 20)?;
         Setting::MessageBudget.check(self.message_budget, Hello::SMALLEST_BUDGET..=1 << 30)?;
         Setting::StreamBudget.check(self.stream_budget, 0..=1 << 30)?;
+        Setting::TransferWindow.check(self.in_flight(), 16 << 10..=Transfers::WIDEST)?;
         let mut timeouts =
             [self.close_timeout, self.stall_timeout].into_iter().chain(self.keepalive);
         if timeouts.any(|time| time.is_zero()) {
             return Err(ConfigError::ZeroTimeout);
         }
         Ok(())
+    }
+
+    pub(super) fn in_flight(&self) -> u32 {
+        self.transfer_window.unwrap_or(Transfers::WIDEST)
     }
 
     /// The length of the packet buffers that it always has.

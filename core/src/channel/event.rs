@@ -28,4 +28,6 @@ pub enum Event {
     Returned { connection: ConnectionId, key: Key, result: Result<(), WorkError> },
     /// The final event of a read, write or atomic on granted memory.
     Transferred { connection: ConnectionId, key: Key, result: Result<(), WorkError> },
+    /// All that the peer will send has arrived, and it goes on receiving.
+    PeerShutDown { connection: ConnectionId },
 }

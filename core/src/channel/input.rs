@@ -8,7 +8,7 @@ use crate::Interruption;
 use crate::action::Access;
 use crate::id::ConnectionId;
 use crate::time::Instant;
-use crate::work::{Atomic, Segment};
+use crate::work::{Atomic, RemoteMemory, Segment};
 
 /// A call on a channel, or the answer to a [`Need`]. None holds a user's payload when recorded.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -18,8 +18,16 @@ use crate::work::{Atomic, Segment};
 pub enum Input<'a> {
     /// Copy and send an eager message. Answers [`Reply::Number`], and has no event of its own.
     Send { connection: ConnectionId, tag: u64, length: u64 },
-    /// Send the buffer of `key`, whose contiguous parts have these lengths.
-    SendBuffer { connection: ConnectionId, tag: u64, key: Key, parts: Cow<'a, [u32]> },
+    /// Send the buffer of `key`, whose contiguous parts have these lengths. If the peer can read all
+    /// of them without a registration, `readable` says where.
+    SendBuffer {
+        connection: ConnectionId,
+        tag: u64,
+        key: Key,
+        parts: Cow<'a, [u32]>,
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+        readable: Cow<'a, [RemoteMemory]>,
+    },
     /// Receive one message into the buffer of `key`.
     Receive { filter: Filter, key: Key, capacity: u32 },
     /// Receive a claimed message.
@@ -42,8 +50,18 @@ pub enum Input<'a> {
     Read { connection: ConnectionId, length: u32 },
     /// End the outgoing stream.
     EndStream { connection: ConnectionId },
-    /// Open the buffer of `key` to the peer.
-    Grant { connection: ConnectionId, key: Key, length: u32, access: Access },
+    /// Open `length` bytes of the buffer of `key` to the peer. `parts` are as for a send, and may be
+    /// left out if there is one. So is `readable`.
+    Grant {
+        connection: ConnectionId,
+        key: Key,
+        length: u32,
+        access: Access,
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+        parts: Cow<'a, [u32]>,
+        #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+        readable: Cow<'a, [RemoteMemory]>,
+    },
     /// Read granted memory into `segments`, or write it from them. With `atomic`, run that on its
     /// first word instead, and put the old value in the one segment.
     Transfer {
@@ -69,16 +87,35 @@ pub enum Input<'a> {
     Flush,
     /// Drop a message that waits. Answers [`Reply::TooLate`] if it does not.
     Discard { envelope: Envelope },
-    /// Keep a message that waits, even if its sender withdraws it.
-    Hold { envelope: Envelope },
+    /// Post a receive that has room for nothing, not even an empty message. So it ends as
+    /// [`Truncated`](super::ReceiveError::Truncated) when one comes, which its sender cannot then withdraw.
+    Watch { filter: Filter, key: Key },
     /// Ask whether the peer has all of the stream. If not yet, `Writable` says when to ask again.
     Sync { connection: ConnectionId },
     /// [`Finish`](Self::Finish), and find out what the peer's device has: see
     /// [`Engine::undelivered`](crate::Engine::undelivered).
     Linger { connection: ConnectionId },
+    /// Send nothing more behind what was accepted, and go on receiving.
+    Shutdown { connection: ConnectionId },
+    /// Start a transfer of nothing, which succeeds once the peer's device has every write before it.
+    Confirm { connection: ConnectionId, key: Key },
 }
 
 impl Input<'_> {
+    /// The key of the operation that it begins, if it begins one.
+    pub const fn begins(&self) -> Option<Key> {
+        match *self {
+            Self::SendBuffer { key, .. }
+            | Self::Receive { key, .. }
+            | Self::ReceiveClaimed { key, .. }
+            | Self::Watch { key, .. }
+            | Self::Grant { key, .. }
+            | Self::Transfer { key, .. }
+            | Self::Confirm { key, .. } => Some(key),
+            _ => None,
+        }
+    }
+
     /// The same input without a borrow, and with zeros in place of any payload.
     pub fn into_owned(self) -> Input<'static> {
         fn own<T: Clone>(list: Cow<'_, [T]>) -> Cow<'static, [T]> {
@@ -86,8 +123,9 @@ impl Input<'_> {
         }
         match self {
             Self::Send { connection, tag, length } => Input::Send { connection, tag, length },
-            Self::SendBuffer { connection, tag, key, parts } => {
-                Input::SendBuffer { connection, tag, key, parts: own(parts) }
+            Self::SendBuffer { connection, tag, key, parts, readable } => {
+                let (parts, readable) = (own(parts), own(readable));
+                Input::SendBuffer { connection, tag, key, parts, readable }
             }
             Self::Receive { filter, key, capacity } => Input::Receive { filter, key, capacity },
             Self::ReceiveClaimed { claim, key, capacity } => {
@@ -102,8 +140,9 @@ impl Input<'_> {
             Self::Write { connection, length } => Input::Write { connection, length },
             Self::Read { connection, length } => Input::Read { connection, length },
             Self::EndStream { connection } => Input::EndStream { connection },
-            Self::Grant { connection, key, length, access } => {
-                Input::Grant { connection, key, length, access }
+            Self::Grant { connection, key, length, access, parts, readable } => {
+                let (parts, readable) = (own(parts), own(readable));
+                Input::Grant { connection, key, length, access, parts, readable }
             }
             Self::Transfer { connection, key, handle, write, segments, atomic } => {
                 Input::Transfer { connection, key, handle, write, segments: own(segments), atomic }
@@ -115,9 +154,11 @@ impl Input<'_> {
             Self::Advance => Input::Advance,
             Self::Flush => Input::Flush,
             Self::Discard { envelope } => Input::Discard { envelope },
-            Self::Hold { envelope } => Input::Hold { envelope },
+            Self::Watch { filter, key } => Input::Watch { filter, key },
             Self::Sync { connection } => Input::Sync { connection },
             Self::Linger { connection } => Input::Linger { connection },
+            Self::Shutdown { connection } => Input::Shutdown { connection },
+            Self::Confirm { connection, key } => Input::Confirm { connection, key },
         }
     }
 }

@@ -153,6 +153,16 @@ pub enum Undelivered {
     Data,
 }
 
+/// The bytes of large messages that were copied through packets, since they could not be read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[non_exhaustive]
+pub struct Copied {
+    /// Of those that peers have asked for.
+    pub sent: u64,
+    /// Of those that have arrived.
+    pub received: u64,
+}
+
 /// What became of the eager messages of one attempt, by the numbers that sending them gave.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]

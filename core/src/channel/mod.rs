@@ -30,7 +30,7 @@ pub use event::Event;
 pub use input::{Input, Need, Reply};
 pub(crate) use machine::Channels;
 pub use memory::{Block, Key, Memory, NoMemory, Place};
-pub use message::{Claim, Envelope, Fate, Fates, Filter, ReceiveError, Undelivered};
+pub use message::{Claim, Copied, Envelope, Fate, Fates, Filter, ReceiveError, Undelivered};
 pub use remote::RemoteHandle;
 
 /// Property tests run the same cases every time.

@@ -20,6 +20,16 @@ impl RemoteHandle {
     /// Its length as bytes.
     pub const SIZE: usize = 24;
 
+    /// The same range, as a part of memory that is known here by `id` and `key` and starts at zero.
+    pub(crate) const fn renamed(self, id: u16, key: u32) -> Self {
+        Self { memory: RemoteMemory::new(0, self.len(), key), id, access: self.access }
+    }
+
+    /// Its id, its key and its start.
+    pub(crate) const fn name(self) -> (u16, u32, u64) {
+        (self.id, self.memory.key(), self.memory.address())
+    }
+
     /// The length of the range.
     pub const fn len(self) -> u64 {
         self.memory.len()

@@ -107,15 +107,20 @@ impl Connection {
         if length == 0 {
             return Err(Refusal::EmptyBuffer);
         }
-        if self.leases.exposures >= MAX_EXPOSURES {
-            return Err(Refusal::TooManyExposures { limit: MAX_EXPOSURES });
-        }
+        self.can_expose(1)?;
         let (number, key) = (self.leases.next_exposure, key.into());
         self.plan_key(number, length, key)?;
         self.leases.next_exposure += 1;
         self.leases.exposures += 1;
         self.lease(Purpose::Exposure(number), context, length, key, out);
         Ok(ExposureId { attempt: self.attempt, number })
+    }
+
+    pub(crate) const fn can_expose(&self, count: usize) -> Result<(), Refusal> {
+        if count > (MAX_EXPOSURES - self.leases.exposures) as usize {
+            return Err(Refusal::TooManyExposures { limit: MAX_EXPOSURES });
+        }
+        Ok(())
     }
 
     /// Takes the user's word that the peer is done with an exposure, and revokes its key.

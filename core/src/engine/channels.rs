@@ -54,7 +54,7 @@ impl Engine {
         self.with_channels(
             memory,
             #[inline(always)]
-            |it, raw| it.receive(filter, key, capacity, raw),
+            |it, raw| it.receive(filter, key, Some(capacity), raw),
         )
     }
 
@@ -110,6 +110,11 @@ impl Engine {
     /// How many messages have arrived on its channels.
     pub fn messages_arrived(&self) -> u64 {
         self.channels.as_ref().map_or(0, |channels| channels.arrivals())
+    }
+
+    /// How much its channels have copied for want of a read.
+    pub fn copied(&self) -> channel::Copied {
+        self.channels.as_ref().map(|channels| channels.copied()).unwrap_or_default()
     }
 
     /// The messages that wait for the program, and whose bytes its channels hold.
@@ -217,6 +222,11 @@ impl Raw<'_> {
     ) -> Result<(), Refusal> {
         let index = self.engine.index(id)?;
         self.engine.drive(index, |it, out| it.expose(context, length.into(), access, out)).map(drop)
+    }
+
+    /// Checks that the connection can have `count` more exposures.
+    pub(crate) fn can_expose(&self, id: ConnectionId, count: usize) -> Result<(), Refusal> {
+        self.engine.connection(id).ok_or(Refusal::StaleHandle)?.can_expose(count)
     }
 
     pub(crate) fn revoke(&mut self, exposure: ExposureId) {

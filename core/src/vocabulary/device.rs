@@ -10,6 +10,7 @@ use derive_more::{Debug, Display};
 
 pub use super::atomic::Atomicity;
 pub use super::key::Invalidation;
+pub use super::notice::DeviceEvent;
 use crate::failure::Obstacle;
 pub use crate::id::DeviceId;
 use crate::path::Subnet;

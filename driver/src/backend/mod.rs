@@ -78,7 +78,8 @@ pub unsafe trait Backend {
     /// The time. All backends of one host share the clock.
     fn now(&self) -> Instant;
 
-    /// Entropy for sequence numbers, jitter and the first turn of a round robin. Asked once.
+    /// Entropy for sequence numbers, jitter, the first turn of a round robin, and the name of each
+    /// session of rails.
     fn seed(&mut self) -> u64;
 
     /// Whether the clock is simulated. If so the endpoint opens no descriptor, never calls

@@ -128,14 +128,12 @@ impl Store {
                 let (range, mut found) = (offset as usize..offset as usize + length, None);
                 loan.payload.within(range, sink, |_, part| found = Some(part));
                 let memory = found.filter(|part| part.len() == length).ok_or(invalid)?;
-                let (opaque, writable) = match &loan.payload {
-                    Payload::Registered(it) => {
-                        (it.copyable(false).is_err(), it.copyable(true).is_ok())
-                    }
-                    Payload::Heap(_) => (false, true),
+                let span = match &loan.payload {
+                    Payload::Registered(buffers) => buffers.span(memory).ok_or(invalid)?,
+                    _ => Span { memory, exclusive: false, opaque: false },
                 };
-                let exclusive = sink || (writable && loan.purpose == Use::Grant);
-                Ok(Span { memory, opaque, exclusive })
+                let exclusive = sink || (span.exclusive && loan.purpose == Use::Grant);
+                Ok(Span { exclusive, ..span })
             }
             _ => Err(invalid),
         }

@@ -78,13 +78,21 @@ impl<B: Backend> Endpoint<B> {
             });
         }
         if let Told::Channel(event) = event {
-            let is_atomic = matches!(event, channel::Event::Transferred { key, .. }
-                if self.channels.loan(key).is_some_and(|it| it.purpose == Use::Atomic));
-            return match self.channel_event(event).inspect(|event| self.tap.told(event))? {
-                Event::Transferred { connection, context, result, buffers } if is_atomic => {
+            let key =
+                if let channel::Event::Transferred { key, .. } = event { Some(key) } else { None };
+            let purpose = key.and_then(|key| Some(self.channels.loan(key)?.purpose));
+            let member = key.and_then(|key| self.batches.members.remove(&key));
+            return match (self.channel_event(event).inspect(|event| self.tap.told(event))?, member)
+            {
+                (Event::Transferred { result, buffers, .. }, Some(member)) => {
+                    self.batches.take_back(member, result, buffers)
+                }
+                (Event::Transferred { connection, context, result, buffers }, None)
+                    if purpose == Some(Use::Atomic) =>
+                {
                     Some(fetched(connection, context, result, buffers))
                 }
-                event => Some(event),
+                (event, _) => Some(event),
             };
         }
         self.tap.note(|| Entry::Event(event.clone()));

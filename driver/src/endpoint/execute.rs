@@ -10,7 +10,7 @@ use super::Endpoint;
 use super::side::Side;
 use crate::backend::{Backend, Report};
 use crate::journal::Entry;
-use crate::{Domain, Protection};
+use crate::{Domain, Event, Protection};
 
 impl<B: Backend> Endpoint<B> {
     pub(crate) fn execute_actions(&mut self) {
@@ -42,6 +42,7 @@ impl<B: Backend> Endpoint<B> {
             (Action::ReleaseDomain { .. }, _) => {
                 let domain = self.side_of(ticket).and_then(|side| {
                     side.words.clear();
+                    side.mirrors = Default::default();
                     side.domain.take()
                 });
                 domain.map_or(Ok(()), Domain::release).map(|()| Done::Nothing)
@@ -110,8 +111,9 @@ impl<B: Backend> Endpoint<B> {
                 self.feed(Input::Outcome { ticket, outcome });
             }
             Report::Notice(notice) => {
-                if let Notice::Device { device, event: DeviceEvent::Lost } = notice {
-                    self.shared_domains.remove(&device);
+                if let Notice::Device { device, event } = notice {
+                    self.own_events.push_back(Event::Device { device, event });
+                    self.shared_domains.retain(|&it, _| (it, event) != (device, DeviceEvent::Lost));
                 }
                 self.log_notice(&notice);
                 self.feed(Input::Notice(notice));

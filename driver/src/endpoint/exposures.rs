@@ -58,7 +58,7 @@ impl<B: Backend> Endpoint<B> {
     pub fn exposed(&mut self, exposure: Exposure) -> Option<ExposedMemory<'_>> {
         let (loan, id) = self.custody.exposures.get_mut(exposure.key as usize)?;
         self.leases
-            .as_exposed(&mut loan.buffers)
+            .as_exposed(&mut loan.buffers, 0)
             .filter(|_| exposure.tag == self.tag && *id == Some(exposure.id))
     }
 

@@ -5,6 +5,7 @@ use verbatim_core::channel::{Input, RemoteHandle};
 use super::Endpoint;
 use super::reach::Bytes;
 use crate::backend::Backend;
+use crate::batch::Piece;
 use crate::custody::Use;
 use crate::handle::Subject;
 use crate::memory::{Payload, Segments};
@@ -18,7 +19,9 @@ fn with_buffers(refused: Refused<Payload>) -> Refused<Buffers> {
 }
 
 impl<B: Backend> Endpoint<B> {
-    /// Opens the contents of one buffer to a channel's peer, under a key for exactly those bytes.
+    /// Opens the contents of one buffer or of many to a channel's peer, under keys for exactly those
+    /// bytes. Several are one range to the peer, end to end. Those of a
+    /// [readable pool](crate::Domain::readable_pool) are opened for reading with no registration.
     ///
     /// [`Event::Granted`](crate::Event::Granted) gives a handle to put in a message. The buffer
     /// comes back in [`Event::Returned`](crate::Event::Returned), once the key is revoked and the
@@ -30,7 +33,7 @@ impl<B: Backend> Endpoint<B> {
     ///
     /// # Errors
     ///
-    /// If the buffer is empty, in pieces, or shared and to be written; or the channel is not open.
+    /// If they are empty, too many, or shared and to be written; or the channel is not open.
     pub fn grant(
         &mut self,
         channel: Connection,
@@ -39,26 +42,34 @@ impl<B: Backend> Endpoint<B> {
         context: u64,
     ) -> Begun {
         let buffers = buffer.into();
-        let length = self.own(channel.tag).map_err(Error::from);
-        let length = length.and_then(|()| fit(buffers.exposable(access.into())? as u64));
-        let input = |length, key| Input::Grant { connection: channel.id, key, length, access };
-        match length {
-            Ok(length) => self
-                .begin(buffers.into(), context, Use::Grant, |key| input(length, key))
-                .map_err(with_buffers),
-            Err(error) => Err(Refused::new(error, buffers)),
+        let allowed =
+            self.own(channel.tag).map_err(Error::from).and_then(|()| buffers.allows(access));
+        let length = match allowed.and_then(|()| fit(buffers.len() as u64)) {
+            Ok(length) => length,
+            Err(error) => return Err(Refused::new(error, buffers)),
+        };
+        let mut parts: Vec<_> = buffers.contents().iter().map(|part| part.length).collect();
+        // The engine takes no parts for one of the whole length.
+        if parts.contains(&length) {
+            parts.clear();
         }
+        let (payload, connection) = (Payload::from(buffers), channel.id);
+        let (parts, readable) = (parts.into(), self.readable(channel, &payload).into());
+        let input = |key| Input::Grant { connection, key, length, access, parts, readable };
+        self.begin(payload, context, Use::Grant, input).map_err(with_buffers)
     }
 
     /// The bytes of a granted [`Buffer`](crate::Buffer), until its `Returned` event is polled.
     pub fn granted(&mut self, grant: Operation) -> Option<ExposedMemory<'_>> {
+        self.granted_page(grant, 0)
+    }
+
+    /// The same for one of several, by its place among them.
+    pub fn granted_page(&mut self, grant: Operation, index: usize) -> Option<ExposedMemory<'_>> {
         let (Ok(()), Subject::Channel(pass)) = (self.own(grant.tag), grant.id) else { return None };
         let loan = self.channels.live(pass).filter(|loan| loan.purpose == Use::Grant)?;
-        if let Payload::Registered(buffers) = &mut loan.payload {
-            self.leases.as_exposed(buffers)
-        } else {
-            None
-        }
+        let Payload::Registered(buffers) = &mut loan.payload else { return None };
+        self.leases.as_exposed(buffers, index)
     }
 
     /// Reads all of `handle` into `buffers`, which must be of the channel's [domain](Self::domain).
@@ -76,15 +87,7 @@ impl<B: Backend> Endpoint<B> {
         handle: RemoteHandle,
         context: u64,
     ) -> Begun {
-        let buffers = buffers.into();
-        let (needed, available) = (handle.len(), buffers.capacity() as u64);
-        match fit(needed) {
-            Ok(_) if needed > available => {
-                Err(Refused::new(Error::OutOfBounds { needed, available }, buffers))
-            }
-            Ok(length) => self.transfer(channel, buffers, handle, Use::Read(length), context),
-            Err(error) => Err(Refused::new(error, buffers)),
-        }
+        self.transfer(channel, Piece::read(buffers, handle), context, false)
     }
 
     /// Writes the contents of `buffers` to the start of `handle`, and is otherwise like
@@ -96,37 +99,38 @@ impl<B: Backend> Endpoint<B> {
         handle: RemoteHandle,
         context: u64,
     ) -> Begun {
-        self.transfer(channel, buffers.into(), handle, Use::Source, context)
+        self.transfer(channel, Piece::write(buffers, handle), context, false)
     }
 
-    fn transfer(
+    /// With `any_domain`, buffers of another are registered in the channel's.
+    pub(super) fn transfer(
         &mut self,
         channel: Connection,
-        buffers: Buffers,
-        handle: RemoteHandle,
-        purpose: Use,
+        piece: Piece,
         context: u64,
+        any_domain: bool,
     ) -> Begun {
-        let room = if let Use::Read(length) = purpose { Some(length as usize) } else { None };
-        let mut segments = Segments::new();
-        match self
-            .domain(channel)
-            .and_then(|domain| buffers.gather(Some(domain), room, &mut segments))
-        {
-            Ok(_) => {
-                let (write, segments) = (room.is_none(), segments[..].into());
-                let connection = channel.id;
-                let input = |key| Input::Transfer {
-                    connection,
-                    key,
-                    handle,
-                    write,
-                    segments,
-                    atomic: None,
-                };
-                self.begin(buffers.into(), context, purpose, input).map_err(with_buffers)
+        let (mut segments, write) = (Segments::new(), piece.is_write());
+        let gathered = piece.room().and_then(|room| {
+            let (domain, sink) = (self.domain(channel)?.clone(), room.map(|room| room as usize));
+            if any_domain {
+                let mirrors = &mut self.sides[channel.id.slot()].mirrors;
+                let gathered = piece.buffers.gather_any(&domain, sink, &mut segments, mirrors);
+                self.totals.registrations += std::mem::take(&mut mirrors.made);
+                gathered?;
+            } else {
+                piece.buffers.gather(Some(&domain), sink, &mut segments)?;
             }
-            Err(error) => Err(Refused::new(error, buffers)),
+            Ok(room.map_or(Use::Source, Use::Read))
+        });
+        let (connection, handle, segments) = (channel.id, piece.remote, segments[..].into());
+        let input =
+            |key| Input::Transfer { connection, key, handle, write, segments, atomic: None };
+        match gathered {
+            Ok(purpose) => {
+                self.begin(piece.buffers.into(), context, purpose, input).map_err(with_buffers)
+            }
+            Err(error) => Err(Refused::new(error, piece.buffers)),
         }
     }
 

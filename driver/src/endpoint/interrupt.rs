@@ -24,6 +24,7 @@ impl<B: Backend> Endpoint<B> {
         match operation.id {
             Subject::Raw { id, .. } => self.tell(Input::Interrupt { operation: id }),
             Subject::Channel(pass) => self.cancel_on_channel(pass),
+            Subject::Batch(batch) => self.for_each_transfer(batch, Self::cancel)?,
         }
         Ok(())
     }
@@ -40,6 +41,9 @@ impl<B: Backend> Endpoint<B> {
                 self.rouse(Pending::empty());
             }
             Subject::Channel(_) => {}
+            Subject::Batch(batch) => {
+                self.for_each_transfer(batch, |it, transfer| it.set_deadline(transfer, deadline))?;
+            }
         }
         Ok(())
     }
@@ -57,6 +61,9 @@ impl<B: Backend> Endpoint<B> {
                 (Mail::Interrupt(id), shelf.get_mut(key).map(|loan| &mut loan.watches))
             }
             Subject::Raw { .. } => return Ok(()),
+            Subject::Batch(batch) => {
+                return self.for_each_transfer(batch, |it, transfer| it.tie(transfer, token));
+            }
             Subject::Channel(pass) => (
                 Mail::InterruptChannel(pass),
                 self.channels.live(pass).map(|loan| &mut loan.watches),

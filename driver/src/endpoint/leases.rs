@@ -50,14 +50,18 @@ pub(crate) struct Leases {
 
 impl Leases {
     /// The bytes that a peer sees of an exposed buffer.
-    pub(crate) fn as_exposed<'a>(&'a self, buffers: &'a mut Buffers) -> Option<ExposedMemory<'a>> {
+    pub(crate) fn as_exposed<'a>(
+        &'a self,
+        buffers: &'a mut Buffers,
+        index: usize,
+    ) -> Option<ExposedMemory<'a>> {
         let twin = |memory: NonNull<[u8]>| {
             let twin = self.twins.get(&memory.addr().get());
             let twin = twin.and_then(|&at| NonNull::new(std::ptr::with_exposed_provenance_mut(at)));
             twin.map_or(memory, |twin| NonNull::slice_from_raw_parts(twin, memory.len()))
         };
         // SAFETY: a twin lasts as long as its lease, and the leases are borrowed too.
-        unsafe { buffers.exposed(twin) }
+        unsafe { buffers.exposed(index, twin) }
     }
 
     fn begin(&mut self, ticket: Ticket, lease: Lease) {
@@ -147,6 +151,8 @@ impl<B: Backend> Endpoint<B> {
             }
             (None, None) => None,
         };
+        self.totals.registrations +=
+            u64::from(lent.is_some() && !matches!(place, Some(Place::Block(_))));
         if let Some((key, Span { memory, opaque: true, .. })) = key.zip(lent) {
             let buffers = match place {
                 Some(Place::Buffer { key, .. }) => match self.channels.loan(key) {
@@ -170,6 +176,7 @@ impl<B: Backend> Endpoint<B> {
             None => (Some(Allocation::local(length)?), None),
             Some(Span { memory, opaque: false, exclusive }) if lingers() => {
                 let twin = Allocation::mapped(length)?;
+                self.totals.twinned += length as u64;
                 // SAFETY: the loan keeps the original, and the twin is new.
                 unsafe { copy(memory, twin.memory()) };
                 (Some(twin), exclusive.then_some(memory))

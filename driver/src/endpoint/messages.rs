@@ -14,7 +14,7 @@ use crate::custody::Use;
 use crate::event::Received;
 use crate::memory::Payload;
 use crate::message::{Claim, Envelope, Filter};
-use crate::{Connection, Error, Event, Operation, Refusal, Refused};
+use crate::{Connection, Error, Event, Operation, Refusal, Refused, RemoteMemory};
 
 type Begun = Result<Operation, Refused<Payload>>;
 
@@ -105,13 +105,20 @@ impl<B: Backend> Endpoint<B> {
     ) -> Begun {
         let (payload, connection) = (payload.into(), channel.id);
         match self.own(channel.tag).map_err(Error::from).and_then(|()| part_lengths(&payload)) {
-            Ok(parts) => self.begin(payload, context, Use::Source, |key| Input::SendBuffer {
-                connection,
-                tag,
-                key,
-                parts: parts[..].into(),
-            }),
+            Ok(parts) => {
+                let (parts, readable) = (parts[..].into(), self.readable(channel, &payload).into());
+                let input = |key| Input::SendBuffer { connection, tag, key, parts, readable };
+                self.begin(payload, context, Use::Source, input)
+            }
             Err(error) => Err(Refused::new(error, payload)),
+        }
+    }
+
+    /// Where the peer can read `payload` with no registration, if it can.
+    pub(super) fn readable(&self, channel: Connection, payload: &Payload) -> Vec<RemoteMemory> {
+        match (payload, self.domain(channel)) {
+            (Payload::Registered(buffers), Ok(domain)) => buffers.readable(domain),
+            _ => Vec::new(),
         }
     }
 
@@ -272,14 +279,11 @@ impl<B: Backend> Endpoint<B> {
         Ok(self.ask(Input::Discard { envelope: envelope.inner }, Bytes::None)? == Reply::Done)
     }
 
-    /// Like [`peek`](Self::peek), and keeps the sender from taking the message back.
-    #[cfg(feature = "tokio")]
-    pub(crate) fn peek_and_hold(&mut self, filter: Filter) -> Result<Option<Envelope>, Error> {
-        let found = self.peek(filter)?;
-        if let Some(envelope) = found {
-            self.ask(Input::Hold { envelope: envelope.inner }, Bytes::None)?;
-        }
-        Ok(found)
+    /// Posts a receive with room for nothing, which so ends as truncated when a message is there.
+    pub(crate) fn watch(&mut self, filter: Filter, context: u64) -> Result<Operation, Error> {
+        self.own_filter(filter)?;
+        let input = |key| Input::Watch { filter: filter.inner, key };
+        Ok(self.begin(Payload::default(), context, Use::Receive, input)?)
     }
 
     /// Puts a copy of a received message back in its place, for a layer that took it on behalf of
@@ -301,9 +305,7 @@ impl<B: Backend> Endpoint<B> {
 }
 
 fn part_lengths(payload: &Payload) -> Result<SmallVec<[u32; 16]>, Error> {
-    if let Payload::Registered(buffers) = payload {
-        buffers.copyable(false)?;
-    }
+    payload.check_copyable()?;
     let (length, mut parts) = (payload.len() as u64, SmallVec::new());
     if length > u64::from(u32::MAX) {
         return Err(Refusal::MessageTooLong { length, limit: u32::MAX }.into());

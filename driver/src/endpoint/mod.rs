@@ -5,6 +5,7 @@
 //! (`deliver`). `work` has all of that for a raw operation, and `serve` for the channels.
 
 mod atomics;
+mod batches;
 mod connections;
 mod deliver;
 mod domains;
@@ -38,6 +39,7 @@ use verbatim_core::id::DeviceId;
 use verbatim_core::work::Completion;
 use verbatim_core::{Engine, Input, Refusal, Reply};
 
+use self::batches::Batches;
 use self::leases::Leases;
 use self::side::Side;
 pub use self::stream::Stream;
@@ -98,6 +100,7 @@ pub struct Endpoint<B: Backend> {
     pub(crate) mailbox: Arc<Mailbox>,
     custody: Custody,
     channels: Store,
+    batches: Batches,
     leases: Leases,
     /// By the connection's slot.
     sides: Vec<Side>,
@@ -111,6 +114,8 @@ pub struct Endpoint<B: Backend> {
     turns_awake: u32,
     /// `poll_busy` has been called since the endpoint last tried to sleep.
     spun: bool,
+    /// Its owner asks after each call whether it [is awake](Self::is_awake), so no descriptor need say.
+    pub(crate) attended: bool,
     spin: std::time::Duration,
     descriptors_due: Instant,
     backend_due: Option<Instant>,
@@ -152,6 +157,7 @@ impl<B: Backend> Endpoint<B> {
             mailbox,
             custody: Custody::default(),
             channels: Store::default(),
+            batches: Batches::default(),
             leases: Leases::default(),
             sides: Vec::new(),
             shared_domains: BTreeMap::new(),
@@ -161,6 +167,7 @@ impl<B: Backend> Endpoint<B> {
 
             turns_awake: 0,
             spun: false,
+            attended: false,
             spin: std::time::Duration::ZERO,
             descriptors_due: Instant::ZERO,
             backend_due: None,
@@ -187,6 +194,10 @@ impl<B: Backend> Endpoint<B> {
     /// The time on the backend's clock. Code that uses this one runs on virtual time too.
     pub fn now(&self) -> Instant {
         self.backend.now()
+    }
+
+    pub(crate) fn entropy(&mut self) -> u64 {
+        self.backend.seed()
     }
 
     /// Has [`Event::Timer`] with this key come at `at`, in place of any earlier plan for the key.
@@ -263,7 +274,14 @@ impl<B: Backend> Endpoint<B> {
     fn wake_up(&mut self) {
         self.pending = Pending::WORK;
         self.descriptors_due = Instant::ZERO;
-        self.mailbox.wake();
+        if !self.attended {
+            self.mailbox.wake();
+        }
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) const fn is_awake(&self) -> bool {
+        !self.pending.contains(Pending::ASLEEP)
     }
 
     pub(crate) fn own(&self, tag: Tag) -> Result<(), Refusal> {

@@ -17,6 +17,7 @@ impl<B: Backend> Endpoint<B> {
     /// A snapshot of the counters. It takes time in proportion to the connections.
     pub fn counters(&self) -> Counters {
         let mut counters = self.totals.clone();
+        counters.copied = self.engine.copied();
         counters.completion_queues = self.engine.completion_queues() as u64;
         for side in &self.sides {
             if let Some(device) = side.device {

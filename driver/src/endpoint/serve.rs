@@ -33,6 +33,23 @@ impl<B: Backend> Endpoint<B> {
         Ok(())
     }
 
+    /// Ends this side's messages, stream and grants behind all that was accepted, as a socket's
+    /// `shutdown` does. You can go on receiving, reading and writing, and the peer can go on sending.
+    ///
+    /// The peer gets [`Event::PeerShutDown`]. Either side still has to [`finish`](Self::finish), and
+    /// whichever does, this side's cause is then [`Finished`](crate::Cause::Finished). A channel that
+    /// is shut down does not reconnect.
+    ///
+    /// # Errors
+    ///
+    /// If it is not ready yet, has ended, or has a peer [without this](Refusal::PeerTooOld).
+    /// Asking twice is no error.
+    pub fn shut_down(&mut self, connection: Connection) -> Result<(), Error> {
+        self.own(connection.tag)?;
+        self.ask(Input::Shutdown { connection: connection.id }, Bytes::None)?;
+        Ok(())
+    }
+
     /// Gives the channels an input, in the form that a trace has.
     fn pass(&mut self, input: Input<'_>, bytes: Bytes<'_, '_>) -> Result<Reply, Refusal> {
         let noted = self.tap.copy(|| input.clone().into_owned());
@@ -179,6 +196,9 @@ impl<B: Backend> Endpoint<B> {
             }
             Told::Waiting { connection } => Event::Waiting { connection: handle(connection) },
             Told::Readable { connection } => Event::Readable { connection: handle(connection) },
+            Told::PeerShutDown { connection } => {
+                Event::PeerShutDown { connection: handle(connection) }
+            }
             Told::Accounted { connection, fates } => {
                 Event::Accounted { connection: handle(connection), fates }
             }

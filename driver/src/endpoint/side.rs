@@ -5,7 +5,7 @@ use verbatim_core::id::{ConnectionId, DeviceId};
 
 use crate::cancel::Watch;
 use crate::custody::Shelf;
-use crate::memory::WeakDomain;
+use crate::memory::{Mirrors, WeakDomain};
 use crate::{Domain, History, Incoming, Instant, Pool, Traffic};
 
 #[derive(Debug)]
@@ -21,6 +21,7 @@ pub(super) struct Side {
     pub(super) shelves: [Shelf; 2],
     /// Pages of `domain` for the old values that atomics fetch.
     pub(super) words: Vec<Pool>,
+    pub(super) mirrors: Mirrors,
     pub(super) traffic: Traffic,
     /// The device that `traffic` went over.
     pub(super) device: Option<DeviceId>,
@@ -58,6 +59,7 @@ impl Side {
             own: WeakDomain::default(),
             shelves: Default::default(),
             words: Vec::new(),
+            mirrors: Mirrors::default(),
             traffic: Traffic::default(),
             device: None,
             span: tracing::info_span!("connection", %id),
@@ -77,6 +79,7 @@ impl Side {
     pub(super) fn replace_domain(&mut self, domain: Option<Domain>) {
         self.words.clear();
         if let Some(stuck) = std::mem::replace(&mut self.domain, domain) {
+            std::mem::forget(std::mem::take(&mut self.mirrors));
             stuck.leak();
         }
     }

@@ -5,11 +5,13 @@ use std::ptr::NonNull;
 use smallvec::SmallVec;
 use verbatim_core::work::Segment;
 
+use super::Mirrors;
 use super::allocation::page_size;
 use super::region::Range;
 use crate::backend::DmaBuf;
 use crate::{
-    Atomic, Buffer, Domain, Error, ExposedMemory, KeyConfig, OpaqueBuffer, Refusal, SharedBuffer,
+    Access, Atomic, Buffer, Domain, Error, ExposedMemory, KeyConfig, OpaqueBuffer, Refusal,
+    RemoteMemory, SharedBuffer,
 };
 
 /// What an operation takes, and what its final event gives back in the same shape.
@@ -29,6 +31,13 @@ pub enum Buffers {
     Vectored(Vec<Buffer>),
     /// Several of any kind, such as a header of its own before a shared payload.
     Mixed(Vec<Buffers>),
+}
+
+/// Gives [`Mixed`](Self::Mixed).
+impl<T: Into<Self>> FromIterator<T> for Buffers {
+    fn from_iter<I: IntoIterator<Item = T>>(parts: I) -> Self {
+        Self::Mixed(parts.into_iter().map(Into::into).collect())
+    }
 }
 
 /// One contiguous piece.
@@ -173,6 +182,44 @@ impl Buffers {
         fault.map_or(Ok(opaque), Err)
     }
 
+    /// The same for pieces of any domain of this host, which are registered in `domain` if need be.
+    pub(crate) fn gather_any(
+        &self,
+        domain: &Domain,
+        mut room: Option<usize>,
+        segments: &mut Segments,
+        mirrors: &mut Mirrors,
+    ) -> Result<(), Error> {
+        self.try_each(|piece| {
+            piece.check(Some(piece.range.domain()), room)?;
+            let segment =
+                piece.range.segment_in(room.unwrap_or(piece.contents), domain, mirrors)?;
+            room = room.map(|room| room - segment.length as usize);
+            segments.push(segment);
+            Ok(())
+        })
+    }
+
+    fn try_each<E>(&self, mut visit: impl FnMut(Piece<'_>) -> Result<(), E>) -> Result<(), E> {
+        let mut verdict = Ok(());
+        self.for_each(&mut |piece| {
+            if verdict.is_ok() {
+                verdict = visit(piece);
+            }
+        });
+        verdict
+    }
+
+    /// Where a peer of `domain` can read the contents, if it can read all of them as they are.
+    pub(crate) fn readable(&self, domain: &Domain) -> Vec<RemoteMemory> {
+        let mut ranges = Vec::new();
+        let all = self.try_each(|Piece { range, contents, .. }| match contents {
+            0 => Ok(()),
+            _ => range.readable(contents, domain).map(|it| ranges.push(it)).ok_or(()),
+        });
+        all.map_or(Vec::new(), |()| ranges)
+    }
+
     /// That of its last piece.
     pub(crate) fn domain(&self) -> Option<&Domain> {
         let mut domain = None;
@@ -217,18 +264,38 @@ impl Buffers {
 
     /// How many bytes exposing it would open, if it can be exposed.
     pub(crate) fn exposable(&self, key: KeyConfig) -> Result<usize, Error> {
-        let access = key.access;
-        let aligned = |span: Span| span.memory.addr().get().is_multiple_of(Atomic::WORD as usize);
-        match self {
-            Self::Vectored(_) | Self::Mixed(_) => Err(Error::NotContiguous),
-            Self::Shared(_) if access.remote_write() || access.remote_atomic() => {
-                Err(Error::ReadOnlyBuffer)
-            }
-            _ if access.remote_atomic() && !self.front(0).is_none_or(aligned) => {
-                Err(Refusal::Misaligned.into())
-            }
-            _ => key.address.map_or(Ok(()), |it| self.can_lie_at(it)).map(|()| self.len()),
+        if matches!(self, Self::Vectored(_) | Self::Mixed(_)) {
+            return Err(Error::NotContiguous);
         }
+        self.allows(key.access)?;
+        key.address.map_or(Ok(()), |it| self.can_lie_at(it)).map(|()| self.len())
+    }
+
+    /// Checks that a peer can be given `access` to each piece.
+    pub(crate) fn allows(&self, access: Access) -> Result<(), Error> {
+        self.try_each(|Piece { range, writable, .. }| {
+            let aligned = range.memory(0).addr().get().is_multiple_of(Atomic::WORD as usize);
+            if !writable && (access.remote_write() || access.remote_atomic()) {
+                Err(Error::ReadOnlyBuffer)
+            } else if access.remote_atomic() && !aligned && range.len() > 0 {
+                Err(Refusal::Misaligned.into())
+            } else {
+                Ok(())
+            }
+        })
+    }
+
+    /// `part` of one of these, for a registration of its own.
+    pub(crate) fn span(&self, part: NonNull<[u8]>) -> Option<Span> {
+        let found = self.try_each(|Piece { range, writable, opaque, .. }| {
+            let at = part.addr().get().wrapping_sub(range.memory(0).addr().get());
+            if at < range.len() {
+                Err(Span { memory: part, exclusive: writable, opaque })
+            } else {
+                Ok(())
+            }
+        });
+        found.err()
     }
 
     /// A device maps whole pages, so it can give a byte only addresses with that byte's place in one.
@@ -259,16 +326,25 @@ impl Buffers {
         first.filter(|span| span.memory.len() == length)
     }
 
-    /// The contents of one buffer that a device may be using, or its twin that the device has instead.
+    /// The contents of the buffer at `index`, which a device may be using, or its twin that the device has instead.
     ///
     /// # Safety
     ///
     /// `twin` must give those bytes, or others that last as long as the borrow and that only a device uses.
     pub(crate) unsafe fn exposed(
         &mut self,
+        index: usize,
         twin: impl FnOnce(NonNull<[u8]>) -> NonNull<[u8]>,
     ) -> Option<ExposedMemory<'_>> {
-        let Self::One(Buffer { range, length }) = self else { return None };
+        let Buffer { range, length } = match self {
+            Self::One(buffer) if index == 0 => buffer,
+            Self::Vectored(buffers) => buffers.get_mut(index)?,
+            Self::Mixed(parts) => match parts.get_mut(index)? {
+                Self::One(buffer) => buffer,
+                _ => return None,
+            },
+            _ => return None,
+        };
         // SAFETY: the buffer has these bytes to itself and is borrowed, and the caller vouches for a twin.
         Some(unsafe { ExposedMemory::new(twin(range.memory(*length)), range.domain()) })
     }

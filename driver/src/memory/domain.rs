@@ -10,7 +10,7 @@ use verbatim_core::failure::{Errno, Failure};
 use verbatim_core::id::{DeviceId, DomainId};
 
 use super::pins::Pins;
-use super::region::{Range, Region};
+use super::region::{Kind, Range, Region};
 use super::{OpaqueBuffer, SharedBuffer};
 use crate::backend::{DmaBuf, Host};
 use crate::{Access, Allocation, Buffer, Error, ExposedRegion, Pool, Protection, Refused, lock};
@@ -82,6 +82,22 @@ impl Domain {
         Ok(self.allocate(size.checked_mul(count).ok_or(Error::BadSize)?)?.into_pool(size)?)
     }
 
+    /// A [pool](Self::pool) whose buffers go to a peer as they are: sending them as a large message, or
+    /// granting them for reading, registers nothing.
+    ///
+    /// One key opens the whole pool for as long as it lives. So a peer of this domain that has been
+    /// sent one buffer **can read them all**, at any time, though it cannot write.
+    ///
+    /// # Errors
+    ///
+    /// As for that.
+    pub fn readable_pool(&self, size: usize, count: usize) -> Result<Pool, Error> {
+        let memory = Allocation::zeroed(size.checked_mul(count).ok_or(Error::BadSize)?)?;
+        let mut region = self.pin(memory, Access::RemoteRead)?;
+        region.kind = Kind::Readable;
+        Ok(Buffer::whole(region).into_pool(size)?)
+    }
+
     /// Registers one empty buffer with room for `capacity` bytes.
     ///
     /// # Errors
@@ -119,7 +135,9 @@ impl Domain {
         // SAFETY: the domain is live. The region keeps the owner, untouched, until it is
         // deregistered, and an endpoint lets no device write to a shared buffer.
         let result = unsafe { self.0.host.register_read_only(self.0.id, memory.memory()) };
-        Ok(SharedBuffer(Range::whole(self.region_from(memory, result)?)))
+        let mut region = self.region_from(memory, result)?;
+        region.kind = Kind::ReadOnly;
+        Ok(SharedBuffer(Range::whole(region)))
     }
 
     /// Registers memory that is not this library's to manage, and that the CPU need not be able to
@@ -168,7 +186,8 @@ impl Domain {
         Ok(OpaqueBuffer(Range::whole(self.region_from(memory, result)?)))
     }
 
-    /// Registers `length` zeros that stay open to every peer of this domain.
+    /// Registers `length` zeros that stay open to every peer of this domain. With [`Access::Local`]
+    /// they are open to none, until you [grant](ExposedRegion::as_buffer) or share them.
     ///
     /// # Errors
     ///
@@ -202,10 +221,15 @@ impl Domain {
     ) -> Result<Region, Refused<Allocation>> {
         match result {
             Ok(registration) => Ok(Region::new(self.clone(), memory, registration)),
-            Err(failure) => {
-                let (length, limit) = (memory.len() as u64, self.0.host.locked_memory_limit());
-                Err(Refused::new(Error::Registration { length, failure, limit }, memory))
-            }
+            Err(failure) => Err(Refused::new(self.unpinned(memory.len(), failure), memory)),
+        }
+    }
+
+    pub(super) fn unpinned(&self, length: usize, failure: Failure) -> Error {
+        Error::Registration {
+            length: length as u64,
+            failure,
+            limit: self.0.host.locked_memory_limit(),
         }
     }
 

@@ -7,7 +7,8 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::sync::{Arc, Mutex};
 
-use super::region::Region;
+use super::opaque::OpaqueBuffer;
+use super::region::{Range, Region};
 use crate::{AtomicWord, Domain, Error, Refusal, RemoteMemory, lock};
 
 /// Memory from [`Domain::expose`], which every peer of the domain can reach until the last clone
@@ -17,26 +18,30 @@ pub struct ExposedRegion(Arc<Guarded>);
 
 #[derive(Debug)]
 struct Guarded {
-    region: Region,
+    range: Range,
     /// Keeps this process's threads from racing each other. Only a protocol can do that for peers.
     turn: Mutex<()>,
 }
 
 impl ExposedRegion {
     pub(super) fn new(region: Region) -> Self {
-        Self(Arc::new(Guarded { region, turn: Mutex::new(()) }))
+        Self(Arc::new(Guarded { range: Range::whole(region), turn: Mutex::new(()) }))
     }
 
     /// What a peer needs to reach it. [Slice](RemoteMemory::slice) it to name a part, but the key
     /// opens all of it.
     pub fn remote(&self) -> RemoteMemory {
-        let (registration, memory) = (self.0.region.registration, self.0.region.memory());
-        RemoteMemory::new(registration.address, memory.len() as u64, registration.remote_key)
+        self.0.range.remote(self.0.range.len())
+    }
+
+    /// All of it, as a buffer that can be granted, to any number of channels at once.
+    pub fn as_buffer(&self) -> OpaqueBuffer {
+        OpaqueBuffer(self.0.range.clone())
     }
 
     /// Its domain.
     pub fn domain(&self) -> &Domain {
-        &self.0.region.domain
+        self.0.range.domain()
     }
 
     /// Like [`ExposedMemory::copy_out`].
@@ -57,7 +62,7 @@ impl ExposedRegion {
 
     /// Where its bytes are, for use in place. Peers and other threads may change them at any time.
     pub fn as_ptr(&self) -> NonNull<[u8]> {
-        self.0.region.memory()
+        self.0.range.memory(usize::MAX)
     }
 
     fn with_memory<T>(&self, copy: impl FnOnce(ExposedMemory<'_>) -> T) -> T {

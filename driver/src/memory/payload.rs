@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
+use bytes::Bytes;
+
 use crate::{Buffer, Buffers, Error, SharedBuffer};
 
 /// What a send or receive on a channel takes, and what its final event gives back.
@@ -22,6 +24,10 @@ pub enum Payload {
     #[from(Buffers, Buffer, SharedBuffer)]
     #[debug("{_0:?}")]
     Registered(Buffers),
+    /// Plain memory that others may share, which can be sent but not filled.
+    #[debug("Bytes({} bytes)", _0.len())]
+    #[from]
+    Bytes(Bytes),
 }
 
 /// No memory: an empty message, or what is left of a payload that was leaked.
@@ -36,6 +42,7 @@ impl Payload {
     pub fn len(&self) -> usize {
         match self {
             Self::Heap(bytes) => bytes.len(),
+            Self::Bytes(bytes) => bytes.len(),
             Self::Registered(buffers) => buffers.len(),
         }
     }
@@ -50,6 +57,7 @@ impl Payload {
     pub fn as_slice(&self) -> Option<&[u8]> {
         match self {
             Self::Heap(bytes) => Some(bytes),
+            Self::Bytes(bytes) => Some(bytes),
             Self::Registered(Buffers::None) => Some(&[]),
             Self::Registered(Buffers::One(buffer)) => Some(buffer),
             Self::Registered(Buffers::Shared(buffer)) => Some(buffer),
@@ -64,7 +72,18 @@ impl Payload {
             Self::Heap(bytes) => Some(bytes),
             Self::Registered(Buffers::None) => Some(&mut []),
             Self::Registered(Buffers::One(buffer)) => Some(buffer),
-            Self::Registered(_) => None,
+            Self::Registered(_) | Self::Bytes(_) => None,
+        }
+    }
+
+    /// The contents, with no copy unless they are in several pieces. A buffer goes back to its pool
+    /// when the last clone is dropped.
+    pub fn into_bytes(self) -> Bytes {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Registered(Buffers::One(buffer)) => Bytes::from_owner(buffer),
+            Self::Registered(Buffers::Shared(buffer)) => Bytes::from_owner(buffer),
+            other => other.into_vec().into(),
         }
     }
 
@@ -89,6 +108,11 @@ impl Payload {
         if let Self::Registered(buffers) = self { buffers } else { Buffers::None }
     }
 
+    /// Checks that the CPU can read it, as it may have to for any message.
+    pub(crate) fn check_copyable(&self) -> Result<(), Error> {
+        if let Self::Registered(buffers) = self { buffers.copyable(false) } else { Ok(()) }
+    }
+
     /// How long a message it can take.
     #[inline]
     pub(crate) fn room(&self) -> Result<u32, Error> {
@@ -96,6 +120,7 @@ impl Payload {
             Self::Heap(bytes) => bytes.capacity(),
             Self::Registered(Buffers::One(buffer)) => buffer.capacity(),
             Self::Registered(buffers) => buffers.copyable(true).map(|()| buffers.capacity())?,
+            Self::Bytes(_) => return Err(Error::ReadOnlyBuffer),
         };
         Ok(u32::try_from(room).unwrap_or(u32::MAX))
     }
@@ -105,7 +130,8 @@ impl Payload {
     /// A `Vec` is no sink for a device: its spare capacity is not initialised.
     pub(crate) fn parts(&self, sink: bool, mut visit: impl FnMut(NonNull<[u8]>)) {
         match self {
-            Self::Heap(_) if sink => {}
+            Self::Heap(_) | Self::Bytes(_) if sink => {}
+            Self::Bytes(bytes) => visit(NonNull::from(&bytes[..])),
             Self::Heap(bytes) => visit(NonNull::from(&bytes[..])),
             Self::Registered(buffers) => buffers.spans(sink, visit),
         }
@@ -133,7 +159,7 @@ impl Payload {
 
     /// Visits `range` of its contents, unless they are opaque.
     pub(crate) fn read(&self, range: Range<usize>, mut visit: impl FnMut(&[u8])) {
-        if !matches!(self, Self::Registered(buffers) if buffers.copyable(false).is_err()) {
+        if self.check_copyable().is_ok() {
             // SAFETY: contents are initialised, and a device at most reads them.
             self.within(range, false, |_, part| visit(unsafe { part.as_ref() }));
         }
@@ -167,7 +193,7 @@ impl Payload {
                 // The machine has checked the message against the capacity.
                 let _ = buffer.extend_from_slice(bytes);
             }
-            Self::Registered(_) => self.scatter(offset, bytes),
+            Self::Registered(_) | Self::Bytes(_) => self.scatter(offset, bytes),
         }
     }
 
@@ -186,6 +212,7 @@ impl Payload {
         match self {
             Self::Heap(bytes) => bytes.truncate(length),
             Self::Registered(buffers) => _ = buffers.filled(length),
+            Self::Bytes(_) => {}
         }
     }
 }

@@ -1,16 +1,17 @@
 //! One registration, and claims on its parts.
 
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use verbatim_core::action::Registration;
 use verbatim_core::failure::Failure;
 use verbatim_core::work::Segment;
 
 use super::Pin;
+use super::mirror::{Mirror, Mirrors};
 use super::slots::Slots;
 use crate::backend::DmaBuf;
-use crate::{Allocation, Domain, Error};
+use crate::{Access, Allocation, Domain, Error, RemoteMemory, lock};
 
 #[derive(Debug)]
 pub(super) struct Region {
@@ -21,13 +22,48 @@ pub(super) struct Region {
     pin: Option<Pin>,
     /// It has none unless it is a pool.
     pub(super) slots: Slots,
+    pub(super) kind: Kind,
+    pub(super) mirrors: Mutex<Vec<Weak<Mirror>>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Plain,
+    /// Not even a device may write it.
+    ReadOnly,
+    /// Every peer of its domain may read it.
+    Readable,
+}
+
+fn charge(domain: &Domain, memory: &Allocation) -> Option<Pin> {
+    let pinned = Some(memory.memory()).filter(|&all| memory.dma_buf(all).is_none());
+    pinned.map(|all| domain.pins().charge(all))
 }
 
 impl Region {
     pub(super) fn new(domain: Domain, memory: Allocation, registration: Registration) -> Self {
-        let pinned = Some(memory.memory()).filter(|&all| memory.dma_buf(all).is_none());
-        let pin = pinned.map(|all| domain.pins().charge(all));
-        Self { domain, registration, memory, pin, slots: Slots::default() }
+        let (pin, slots, mirrors) = (charge(&domain, &memory), Slots::default(), Mutex::default());
+        Self { domain, registration, memory, pin, slots, kind: Kind::Plain, mirrors }
+    }
+
+    /// Registers it once more, for a [`Mirror`].
+    pub(super) fn register_in(
+        &self,
+        domain: &Domain,
+    ) -> Result<(Registration, Option<Pin>), Error> {
+        let (host, id, all) = (domain.host(), domain.id(), self.memory());
+        // SAFETY: the domain is live, and this region ends its mirrors before it frees its memory.
+        let made = unsafe {
+            match (self.memory.dma_buf(all), self.kind) {
+                (Some(range), _) => host.register_dma_buf(id, range, Access::Local.into()),
+                (None, Kind::ReadOnly) => host.register_read_only(id, all),
+                (None, _) => host.register(id, all, Access::Local),
+            }
+        };
+        Ok((
+            made.map_err(|failure| domain.unpinned(all.len(), failure))?,
+            charge(domain, &self.memory),
+        ))
     }
 
     #[inline]
@@ -45,6 +81,7 @@ impl Region {
         if memory.is_empty() {
             return Ok(memory);
         }
+        lock(&self.mirrors).drain(..).filter_map(|it| it.upgrade()).for_each(|it| it.end());
         let pin = self.pin.take();
         // SAFETY: a posted request holds a range, and `&mut self` shows that there is none.
         match unsafe { self.domain.deregister(&self.registration) } {
@@ -110,6 +147,35 @@ impl Range {
         let Registration { address, local_key: key, .. } = self.region.registration;
         let length = u32::try_from(length.min(self.length)).unwrap_or(u32::MAX);
         Segment { address: address.wrapping_add(self.offset as u64), length, key }
+    }
+
+    /// The same in `domain`, which need not be its own.
+    pub(super) fn segment_in(
+        &self,
+        length: usize,
+        domain: &Domain,
+        mirrors: &mut Mirrors,
+    ) -> Result<Segment, Error> {
+        if self.domain() == domain {
+            return Ok(self.segment(length));
+        }
+        let Registration { address, local_key: key, .. } = mirrors.of(&self.region, domain)?;
+        Ok(Segment {
+            address: address.wrapping_add(self.offset as u64),
+            key,
+            ..self.segment(length)
+        })
+    }
+
+    /// Where a peer of `domain` can read its first `length` bytes, if it can as things are.
+    pub(super) fn readable(&self, length: usize, domain: &Domain) -> Option<RemoteMemory> {
+        let open = self.region.kind == Kind::Readable && self.domain() == domain;
+        open.then(|| self.remote(length))
+    }
+
+    pub(super) fn remote(&self, length: usize) -> RemoteMemory {
+        let Registration { address, remote_key, .. } = self.region.registration;
+        RemoteMemory::new(address.wrapping_add(self.offset as u64), length as u64, remote_key)
     }
 
     pub(super) fn dma_buf(&self, part: NonNull<[u8]>) -> Option<DmaBuf<'_>> {

@@ -24,6 +24,12 @@ pub struct Counters {
     pub refused: BTreeMap<&'static str, u64>,
     /// Completions that were discarded because their queue pair was gone.
     pub stale_completions: u64,
+    /// Bytes of large messages that went through packets, since their receiver could not read them.
+    pub copied: crate::channel::Copied,
+    /// Bytes that were copied so that no key opens the program's own memory, as siw needs.
+    pub twinned: u64,
+    /// Registrations of your memory that the endpoint has made for messages, grants, reads and batches.
+    pub registrations: u64,
     /// The completion queues that the connections share.
     pub completion_queues: u64,
     /// Each device that has had a connection.

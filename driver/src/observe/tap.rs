@@ -152,8 +152,8 @@ impl Tap {
         self.note_all(move || {
             let &Parcel { ref payload, context, .. } = parcel;
             let got = match payload {
-                Payload::Heap(bytes) => {
-                    Told::Final { context, succeeded, length: bytes.len(), buffers: Vec::new() }
+                Payload::Heap(_) | Payload::Bytes(_) => {
+                    Told::Final { context, succeeded, length: payload.len(), buffers: Vec::new() }
                 }
                 Payload::Registered(buffers) => final_event(context, succeeded, buffers),
             };

@@ -37,9 +37,8 @@ pub(super) struct Breaks {
     ending: Option<Break>,
     /// Those that the program has not taken, and whether each may have lost a copied message.
     untaken: VecDeque<(Break, bool)>,
-    /// The last one that the channel outlived, and how many there have been.
+    /// The last one that the channel outlived.
     latest: Option<Break>,
-    pub count: u64,
     /// Whether that has yet to fail a receive, or be taken.
     untold: bool,
 }
@@ -68,7 +67,6 @@ impl Breaks {
         let lossy = self.last_copy.is_some_and(|last| delivered < end && last >= delivered);
         if goes_on {
             (self.latest, self.untold) = (Some(ended.clone()), true);
-            self.count += 1;
         }
         if goes_on || lossy {
             // Of several that lost nothing, one is news enough.
@@ -80,10 +78,10 @@ impl Breaks {
         goes_on
     }
 
-    /// The error for a call that has waited since `count` breaks, or would start to now.
-    pub fn tell(&mut self, count: u64) -> Option<Error> {
-        let news = std::mem::take(&mut self.untold) || count != self.count;
-        self.latest.clone().filter(|_| news).map(Error::Broke)
+    /// The error for a receive that the latest has ended.
+    fn tell(&mut self) -> Option<Error> {
+        self.untold = false;
+        self.latest.clone().map(Error::Broke)
     }
 
     /// The first break that may have lost a copied message, of which the program knows nothing.
@@ -103,14 +101,16 @@ impl<B: SendBackend> State<B> {
 
     /// Whether a new receive would wait for a channel whose break nobody has heard of.
     pub fn would_wait_after_a_break(&mut self, filter: Filter) -> bool {
-        let life = filter.connection().and_then(|channel| self.channels.get(&channel));
+        let life = filter.connection().and_then(|channel| self.connections.get(&channel));
         life.is_some_and(|life| life.breaks.untold) && self.endpoint.peek(filter) == Ok(None)
     }
 
     pub fn break_receive(&mut self, channel: Connection, context: u64) -> Option<()> {
         let progress = self.operations.get_mut(&context)?;
-        progress.broke = self.channels.get_mut(&channel)?.breaks.tell(0);
-        self.endpoint.cancel(progress.operation).ok()
+        progress.broke = self.connections.get_mut(&channel)?.breaks.tell();
+        let handle = progress.handle;
+        self.stop(handle);
+        Some(())
     }
 }
 
@@ -122,7 +122,7 @@ impl<B: SendBackend> Channel<B> {
     /// fails for it.
     pub async fn next_break(&self) -> Result<Option<Break>, Error> {
         let next = self.endpoint().until(Topic::Life(self.connection()), |state| {
-            let life = state.channels.get_mut(&self.connection())?;
+            let life = state.connections.get_mut(&self.connection())?;
             let next = life.breaks.untaken.pop_front().map(|(next, _)| next);
             life.breaks.untold &= !life.breaks.untaken.is_empty();
             (next.is_some() || life.released).then_some(Ok(next))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::state::Life;
 use super::wait::Topic;
 use super::{Endpoint, Error, SendBackend};
+use crate::channel::Fates;
 use crate::{Cause, Connection, Domain, Info};
 
 /// Messages, a byte stream and remote memory, to one peer. Clones are the same channel.
@@ -13,11 +14,53 @@ use crate::{Cause, Connection, Domain, Info};
 /// nobody has received are then discarded.
 #[derive(derive_more::Debug)]
 #[debug("Channel({:?})", self.connection())]
-pub struct Channel<B: SendBackend>(Arc<Handle<B>>);
+pub struct Channel<B: SendBackend>(pub(super) Arc<Owner<B>>);
 
-struct Handle<B: SendBackend> {
-    endpoint: Endpoint<B>,
-    connection: Connection,
+/// One of a connection's [owners](Life::owners).
+pub(super) struct Owner<B: SendBackend> {
+    pub endpoint: Endpoint<B>,
+    pub connection: Connection,
+}
+
+impl<B: SendBackend> Owner<B> {
+    pub fn info(&self) -> Info {
+        let info = self.endpoint.with(|state| state.endpoint.info(self.connection).cloned());
+        info.unwrap_or_default()
+    }
+
+    /// Makes a call on the connection, and explains a refusal.
+    pub fn call<T>(
+        &self,
+        call: impl FnOnce(&mut crate::Endpoint<B>, Connection) -> Result<T, crate::Error>,
+    ) -> Result<T, Error> {
+        self.endpoint.with(|state| {
+            call(&mut state.endpoint, self.connection)
+                .map_err(|it| state.explain(Some(self.connection), it))
+        })
+    }
+
+    pub async fn until<T>(
+        &self,
+        topic: fn(Connection) -> Topic,
+        look: impl Fn(&mut Life) -> Option<Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let connection = self.connection;
+        self.endpoint
+            .until(topic(connection), |state| look(state.connections.get_mut(&connection)?))
+            .await
+    }
+
+    pub async fn close(&self) -> Result<(), Error> {
+        self.call(crate::Endpoint::close)?;
+        self.closed().await.map(drop)
+    }
+
+    pub async fn closed(&self) -> Result<Cause, Error> {
+        let cause = |life: &mut Life| {
+            life.released.then(|| Ok(life.cause.clone().unwrap_or(Cause::Closed)))
+        };
+        self.until(Topic::Life, cause).await
+    }
 }
 
 impl<B: SendBackend> Channel<B> {
@@ -25,10 +68,14 @@ impl<B: SendBackend> Channel<B> {
         endpoint: &Endpoint<B>,
         open: impl FnOnce(&mut crate::Endpoint<B>) -> Result<Connection, E>,
     ) -> Result<Self, E> {
-        let connection = endpoint.with(|state| {
-            open(&mut state.endpoint).inspect(|&it| _ = state.channels.insert(it, Life::default()))
-        })?;
-        Ok(Self(Arc::new(Handle { endpoint: endpoint.clone(), connection })))
+        let connection =
+            endpoint.with(|state| open(&mut state.endpoint).inspect(|&it| _ = state.own(it)))?;
+        Ok(Self::owning(endpoint, connection))
+    }
+
+    /// The handle of an owner that has been counted.
+    pub(super) fn owning(endpoint: &Endpoint<B>, connection: Connection) -> Self {
+        Self(Arc::new(Owner { endpoint: endpoint.clone(), connection }))
     }
 
     /// Its endpoint.
@@ -43,8 +90,7 @@ impl<B: SendBackend> Channel<B> {
 
     /// What is known of its path and its peer.
     pub fn info(&self) -> Info {
-        let info = self.endpoint().with(|state| state.endpoint.info(self.connection()).cloned());
-        info.unwrap_or_default()
+        self.0.info()
     }
 
     /// The domain whose buffers it can [`read`](Self::read) into and [`write`](Self::write) from.
@@ -53,10 +99,7 @@ impl<B: SendBackend> Channel<B> {
     ///
     /// If it is not [`ready`](Self::ready) yet, or has ended.
     pub fn domain(&self) -> Result<Domain, Error> {
-        self.endpoint().with(|state| {
-            let domain = state.endpoint.domain(self.connection()).cloned();
-            domain.map_err(|error| state.explain(Some(self.connection()), error))
-        })
+        self.0.call(|endpoint, channel| endpoint.domain(channel).cloned())
     }
 
     /// Waits until it has been ready.
@@ -65,11 +108,29 @@ impl<B: SendBackend> Channel<B> {
     ///
     /// If it ended before that.
     pub async fn ready(&self) -> Result<(), Error> {
-        self.until(|life| match life.was_ready {
-            true => Some(Ok(())),
-            false => life.cause.clone().map(|cause| Err(Error::Ended(cause))),
-        })
-        .await
+        self.0
+            .until(Topic::Life, |life| match life.was_ready {
+                true => Some(Ok(())),
+                false => life.cause.clone().map(|cause| Err(Error::Ended(cause))),
+            })
+            .await
+    }
+
+    /// [Ends](crate::Endpoint::shut_down) this side's messages and stream, behind all that it has
+    /// accepted. It goes on receiving, and [`finish`](Self::finish) says whether all was delivered.
+    ///
+    /// # Errors
+    ///
+    /// If it has ended, or its peer is of a release without this.
+    pub async fn shut_down(&self) -> Result<(), Error> {
+        let connection = self.connection();
+        let shut = self.endpoint().until(Topic::Turn(connection), |state| {
+            match state.endpoint.shut_down(connection) {
+                Err(error) if error.would_block() => None,
+                result => Some(result.map_err(|error| state.explain(Some(connection), error))),
+            }
+        });
+        shut.await
     }
 
     /// Closes it gracefully: delivers all that it has accepted, and says goodbye. What has arrived
@@ -85,7 +146,7 @@ impl<B: SendBackend> Channel<B> {
         let _ = self.endpoint().with(|state| state.endpoint.finish(self.connection()));
         match self.closed().await? {
             Cause::Finished => {
-                self.until(|life| Some(life.breaks.loss().map_or(Ok(()), Err))).await
+                self.0.until(Topic::Life, |life| Some(life.breaks.loss().map_or(Ok(()), Err))).await
             }
             cause => Err(Error::Ended(cause)),
         }
@@ -93,25 +154,22 @@ impl<B: SendBackend> Channel<B> {
 
     /// Forces it to close, in any state and as often as you like, and waits until it holds nothing.
     pub async fn close(&self) -> Result<(), Error> {
-        self.endpoint().with(|state| state.endpoint.close(self.connection()))?;
-        self.closed().await.map(drop)
+        self.0.close().await
     }
 
     /// Waits until it has ended and holds nothing, and says why it ended.
     pub async fn closed(&self) -> Result<Cause, Error> {
-        self.until(|life| life.released.then(|| Ok(life.cause.clone().unwrap_or(Cause::Closed))))
-            .await
+        self.0.closed().await
     }
 
-    async fn until<T>(&self, look: impl Fn(&Life) -> Option<Result<T, Error>>) -> Result<T, Error> {
-        let (endpoint, connection) = (self.endpoint(), self.connection());
-        endpoint
-            .until(Topic::Life(connection), |state| look(state.channels.get(&connection)?))
-            .await
+    /// Waits for the same, and says what became of its copied messages by
+    /// [number](Self::send_numbered): those of its last connection that had any.
+    pub async fn fates(&self) -> Result<Option<Fates>, Error> {
+        self.0.until(Topic::Life, |life| life.released.then_some(Ok(life.fates))).await
     }
 }
 
-impl<B: SendBackend> Drop for Handle<B> {
+impl<B: SendBackend> Drop for Owner<B> {
     fn drop(&mut self) {
         self.endpoint.with(|state| state.let_go_of(self.connection));
     }

@@ -6,15 +6,18 @@ use std::sync::{Arc, Mutex};
 
 use verbatim_core::id::DeviceId;
 
+use super::operation::Unstarted;
 use super::state::State;
 use super::task::Task;
 use super::wait::{Locked, Topic};
-use super::{Channel, Error, Failed, Listener, SendBackend};
+use super::{Channel, Error, Failed, Listener, Pump, SendBackend};
 use crate::channel::ChannelConfig;
 use crate::device::DeviceInfo;
-use crate::{Config, Counters, Domain, Incoming, ListenConfig, Target};
+use crate::{
+    Allocation, Buffer, Config, Counters, Domain, Event, Incoming, ListenConfig, Refused, Target,
+};
 
-/// Channels and listeners on one backend, polled by a task. Clones are the same endpoint.
+/// Connections and listeners on one backend, polled by a task. Clones are the same endpoint.
 ///
 /// The task ends when every handle has gone and every channel has closed. One lock guards it all,
 /// so to use several cores make an endpoint for each. If its runtime stops, every future fails with
@@ -33,7 +36,8 @@ impl<B: SendBackend> Endpoint<B> {
     ///
     /// # Errors
     ///
-    /// If there is no runtime, the backend is on virtual time, or the process is out of descriptors.
+    /// If there is no runtime, or the process is out of descriptors. On virtual time nothing could
+    /// wake a task: there the simulation makes the endpoint, with [`pumped`](Self::pumped).
     ///
     /// # Panics
     ///
@@ -44,12 +48,18 @@ impl<B: SendBackend> Endpoint<B> {
 
     /// Like [`new`](Self::new), for an endpoint that you have prepared: with limits of its own, a
     /// shared domain or a recorder. Whatever it has open is closed.
-    pub fn spawn(mut endpoint: crate::Endpoint<B>) -> Result<Self, Error> {
+    pub fn spawn(endpoint: crate::Endpoint<B>) -> Result<Self, Error> {
+        let (endpoint, pump) = Self::pumped(endpoint);
+        Task::spawn(pump).map(|()| endpoint)
+    }
+
+    /// Like [`spawn`](Self::spawn), with no task: you poll it, through the [`Pump`].
+    pub fn pumped(mut endpoint: crate::Endpoint<B>) -> (Self, Pump<B>) {
         endpoint.close_all();
         let shared = Arc::new(Locked(Mutex::new(State::new(endpoint))));
-        Task::spawn(Arc::clone(&shared))?;
         // Far from any context that its earlier owner is likely to have used.
-        Ok(Self(Arc::new(Handle { shared, numbers: AtomicU64::new(0x5a5a << 48) })))
+        let (pump, numbers) = (Pump(Arc::clone(&shared)), AtomicU64::new(0x5a5a << 48));
+        (Self(Arc::new(Handle { shared, numbers })), pump)
     }
 
     /// Connects a channel, and waits until it is ready. A config with no
@@ -91,10 +101,7 @@ impl<B: SendBackend> Endpoint<B> {
         config: Config,
     ) -> Result<Channel<B>, Failed<Incoming>> {
         let config = as_channel(config);
-        Channel::open(self, |endpoint| endpoint.accept(request, config)).map_err(|refused| {
-            let (error, request) = refused.into_parts();
-            Failed::new(error, request)
-        })
+        Channel::open(self, |endpoint| endpoint.accept(request, config)).map_err(Failed::from)
     }
 
     /// Waits until no listener or channel is open or closing.
@@ -112,6 +119,32 @@ impl<B: SendBackend> Endpoint<B> {
     /// See [`Endpoint::devices`](crate::Endpoint::devices).
     pub fn devices(&self) -> Result<Vec<DeviceInfo>, Error> {
         Ok(self.with(|state| state.endpoint.devices())?)
+    }
+
+    /// See [`Endpoint::new_domain`](crate::Endpoint::new_domain).
+    pub fn new_domain(&self, device: DeviceId) -> Result<Domain, Error> {
+        Ok(self.with(|state| state.endpoint.new_domain(device))?)
+    }
+
+    /// Like [`Domain::register`], without holding up the thread.
+    ///
+    /// # Errors
+    ///
+    /// As for that. The memory comes back.
+    pub async fn register(
+        &self,
+        domain: &Domain,
+        memory: impl Into<Allocation>,
+    ) -> Result<Buffer, Failed<Option<Allocation>>> {
+        let call = |it: &mut crate::Endpoint<B>, memory: Option<Allocation>, context| {
+            let begun = it.register(domain, memory.unwrap_or_else(|| Vec::new().into()), context);
+            begun.map_err(|refused| refused.map(Some))
+        };
+        let read = |event| {
+            let Event::Registered { result, .. } = event else { return None };
+            Some(result.map_err(|refused| Refused::map(*refused, Some).into()))
+        };
+        Unstarted::at_once(self, None, Some(memory.into())).run(call, read).await
     }
 
     /// See [`Endpoint::shared_domain`](crate::Endpoint::shared_domain).

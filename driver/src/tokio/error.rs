@@ -3,8 +3,9 @@
 use std::io;
 
 use super::Break;
+use crate::calls::CallError;
 use crate::channel::{Fate, ReceiveError};
-use crate::{Cause, WorkError};
+use crate::{Cause, Refused, WorkError};
 
 /// Why a future failed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -13,7 +14,7 @@ pub enum Error {
     /// The call was refused, and did nothing.
     #[error(transparent)]
     Refused(#[from] crate::Error),
-    /// The channel or listener has ended.
+    /// The connection, peer, queue or listener has ended.
     #[error("{0}: {remedy}", remedy = .0.remedy())]
     Ended(Cause),
     /// A receive brought no message.
@@ -22,14 +23,22 @@ pub enum Error {
     /// A message was accepted, but is not known to be delivered.
     #[error("the message was not acknowledged: {0}")]
     Undelivered(Fate),
-    /// A grant, read, write or atomic did not succeed.
+    /// A grant, an exposure or a work request did not succeed.
     #[error(transparent)]
     Work(WorkError),
     /// The connection under a reconnecting channel broke, and what the call counted on may be lost.
     #[error("the channel's connection broke: {0}")]
     Broke(Break),
+    /// A call was not answered.
+    #[error(transparent)]
+    Call(CallError),
+    /// A call that takes one reply got several, and has been cancelled.
+    #[error("the server sent several replies: take them with `replies`")]
+    ManyReplies,
     /// Nothing polls the endpoint.
-    #[error("the endpoint's task is not running: use it in a tokio runtime, on real time")]
+    #[error(
+        "the endpoint's task is not running: use it in a tokio runtime, or on virtual time take the one of a simulation's node"
+    )]
     NoTask,
 }
 
@@ -41,6 +50,9 @@ impl Error {
         match self {
             Self::Refused(error) => error.is_ended(),
             Self::Ended(_) | Self::Receive(ReceiveError::Closed | ReceiveError::Lost(_)) => true,
+            Self::Call(CallError::NeverSent(stop) | CallError::Unknown(stop)) => {
+                matches!(stop, crate::calls::Stop::Broke)
+            }
             Self::Work(error) => {
                 matches!(error, WorkError::NotPosted | WorkError::Flushed | WorkError::Failed(_))
             }
@@ -90,6 +102,13 @@ impl<T> Failed<T> {
     /// Both.
     pub fn into_parts(self) -> (Error, T) {
         *self.0
+    }
+}
+
+impl<T> From<Refused<T>> for Failed<T> {
+    fn from(refused: Refused<T>) -> Self {
+        let (error, value) = refused.into_parts();
+        Self::new(error, value)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{Config, Incoming, ListenConfig};
 /// A bound listener. Dropping it closes it, and rejects the requests that wait.
 #[derive(Debug)]
 pub struct Listener<B: SendBackend> {
-    endpoint: Endpoint<B>,
+    pub(super) endpoint: Endpoint<B>,
     listener: crate::Listener,
     address: SocketAddr,
 }

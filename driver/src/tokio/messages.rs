@@ -1,6 +1,5 @@
 //! Tagged messages.
 
-use std::future::poll_fn;
 use std::io::IoSlice;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -66,37 +65,16 @@ impl<B: SendBackend> Endpoint<B> {
         payload: Payload,
         call: impl Fn(&mut crate::Endpoint<B>, Payload, u64) -> Result<Operation, Refused<Payload>>,
     ) -> Result<Message, Failed<Payload>> {
-        let mut receive = Unstarted::receive(self, filter, payload).start(call).await?;
-        let read = |event| match event {
-            Event::Received { result: Ok(envelope), payload, .. } => {
-                Some(Ok(Message { envelope, payload }))
-            }
-            Event::Received { result: Err(error), payload, .. } => {
-                Some(Err(Failed::new(Error::Receive(error), payload)))
-            }
-            _ => None,
-        };
-        poll_fn(|cx| receive.poll(cx, read)).await
+        Unstarted::at_once(self, Some(filter), payload).run(call, received).await
     }
+}
 
-    /// Waits until a message that `filter` takes is waiting on any channel, and leaves it there.
-    ///
-    /// Its sender can no longer take it back, but another task's receive can get it first.
-    ///
-    /// # Errors
-    ///
-    /// If the filter names a channel that will bring no more.
-    pub async fn peek(&self, filter: Filter) -> Result<Envelope, Error> {
-        let (on, mut breaks) = (filter.connection(), None);
-        self.until(on.map_or(Topic::AnyMessage, Topic::Incoming), |state| {
-            let found = state.endpoint.peek_and_hold(filter);
-            found.map_err(|error| state.explain(on, error)).transpose().or_else(|| {
-                let life = state.channels.get_mut(&on?)?;
-                life.breaks.tell(*breaks.get_or_insert(life.breaks.count)).map(Err)
-            })
-        })
-        .await
-    }
+pub(super) fn received(event: Event) -> Option<Result<Message, Failed<Payload>>> {
+    let Event::Received { result, payload, .. } = event else { return None };
+    Some(match result {
+        Ok(envelope) => Ok(Message { envelope, payload }),
+        Err(error) => Err(Failed::new(Error::Receive(error), payload)),
+    })
 }
 
 impl<B: SendBackend> Channel<B> {
@@ -117,11 +95,6 @@ impl<B: SendBackend> Channel<B> {
     /// Like [`receive`](Self::receive), into a new `Vec` that grows to fit.
     pub async fn receive_vec(&self, filter: Filter) -> Result<Message, Error> {
         self.endpoint().receive_vec(filter.on(self.connection())).await
-    }
-
-    /// [Peeks](Endpoint::peek) at this channel alone.
-    pub async fn peek(&self, filter: Filter) -> Result<Envelope, Error> {
-        self.endpoint().peek(filter.on(self.connection())).await
     }
 
     /// Sends a copy of a small message. It is ready as soon as the channel has accepted that, and
@@ -148,7 +121,7 @@ impl<B: SendBackend> Channel<B> {
                 Err(error) if error.would_block() => None,
                 Err(error) => Some(Err(state.explain(Some(connection), error))),
                 Ok(number) => {
-                    let life = state.channels.entry(connection);
+                    let life = state.connections.entry(connection);
                     life.and_modify(|it| it.breaks.last_copy = Some(number));
                     Some(Ok(number))
                 }

@@ -1,4 +1,4 @@
-//! [Channels](crate::channel) for tokio: futures over an endpoint that a task of its own polls.
+//! Futures over an endpoint that a task of its own polls: channels, calls, rails and raw connections.
 //!
 //! Each future makes one call on the [`Endpoint`](crate::Endpoint) underneath, and waits for the
 //! event that answers it. Handles and futures are `Send`.
@@ -28,23 +28,32 @@
 //!
 //! | dropped before it is ready | what happens |
 //! |---|---|
-//! | `receive_vec`, `receive`, `peek` | nothing is consumed, and what had arrived is kept |
+//! | `receive_vec`, `receive`, `peek`, `claim`, a raw `received` | nothing is consumed, and what had arrived is kept |
 //! | `send_copy`, a stream's read or write | nothing is sent or consumed |
 //! | `send` | the message arrives whole or not at all; [`Sending::cancel`] says which |
 //! | `accept`, `request` | no request is consumed |
 //! | `connect` | the attempt is closed |
 //! | `grant`, a [`Grant`] | it is recalled |
-//! | `read`, `write` | any part of it may have happened |
+//! | `call`, a [`Replies`] | the call is cancelled, and its server hears of that |
+//! | `read`, `write`, `transfer_all`, a raw `post` | any part of it may have happened |
 //! | `finish`, `close` | the close goes on, if it was polled once |
 
 mod breaks;
+mod calls;
 mod channel;
+mod devices;
 mod endpoint;
 mod error;
+mod exposure;
 mod listener;
 mod messages;
 mod operation;
+mod probes;
+mod rails;
+mod raw;
 mod remote;
+mod requests;
+mod shared_queue;
 mod state;
 mod stream;
 mod task;
@@ -52,13 +61,22 @@ mod turns;
 mod wait;
 
 pub use breaks::Break;
+pub use calls::Replies;
 pub use channel::Channel;
+pub use devices::DeviceEvents;
 pub use endpoint::Endpoint;
 pub use error::{Error, Failed};
+pub use exposure::Exposed;
 pub use listener::Listener;
 pub use messages::{Message, Sending};
+pub use probes::Claimed;
+pub use rails::Rails;
+pub use raw::{Done, Raw};
 pub use remote::Grant;
+pub use requests::{Call, Requests};
+pub use shared_queue::ReceiveQueue;
 pub use stream::Stream;
+pub use task::Pump;
 
 use crate::backend::Backend;
 

@@ -4,19 +4,20 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::operation::{Started, Unstarted};
+use super::operation::{Handle, Started, Unstarted};
 use super::wait::Topic;
 use super::{Channel, Error, Failed, SendBackend};
-use crate::channel::RemoteHandle;
+use crate::channel::{Piece, RemoteHandle};
 use crate::{
     Access, Atomic, AtomicWord, Buffers, Event, ExposedMemory, Refusal, Refused, WorkError,
 };
 
-type Returned = Result<Buffers, Failed<Buffers>>;
+pub(super) type Returned = Result<Buffers, Failed<Buffers>>;
 
-fn returned(event: Event) -> Option<Returned> {
-    let (Event::Returned { result, buffers, .. } | Event::Transferred { result, buffers, .. }) =
-        event
+pub(super) fn returned(event: Event) -> Option<Returned> {
+    let (Event::Returned { result, buffers, .. }
+    | Event::Transferred { result, buffers, .. }
+    | Event::Revoked { result, buffers, .. }) = event
     else {
         return None;
     };
@@ -27,7 +28,7 @@ fn returned(event: Event) -> Option<Returned> {
 }
 
 impl<B: SendBackend> Channel<B> {
-    /// Opens the contents of one buffer to the peer. See [`grant`](crate::Endpoint::grant).
+    /// Opens the contents of one buffer or of many to the peer. See [`grant`](crate::Endpoint::grant).
     ///
     /// # Errors
     ///
@@ -40,16 +41,10 @@ impl<B: SendBackend> Channel<B> {
         let mut started = (self.prepare(buffer))
             .start(|it, buffer, context| it.grant(self.connection(), buffer, access, context))
             .await?;
-        let context = started.context;
-        let handle = poll_fn(|cx| {
-            started.waiter.poll(cx, |state| {
-                let progress = state.operations.get(&context)?;
-                (progress.granted.is_some() || progress.last_event.is_some())
-                    .then_some(progress.granted)
-            })
-        });
-        match handle.await {
-            Ok(Some(handle)) => Ok(Grant { started, handle, _channel: self.clone() }),
+        match started.opened().await {
+            Some(Event::Granted { handle, .. }) => {
+                Ok(Grant { started, handle, _channel: self.clone() })
+            }
             _ => {
                 let buffers = poll_fn(|cx| started.poll(cx, returned)).await?;
                 Err(Failed::new(Error::Work(WorkError::NotPosted), buffers))
@@ -64,23 +59,38 @@ impl<B: SendBackend> Channel<B> {
     /// If the handle lies in no open grant that allows it, the buffers are too small, or the
     /// channel breaks.
     pub async fn read(&self, buffers: impl Into<Buffers>, handle: RemoteHandle) -> Returned {
-        let mut started = (self.prepare(buffers))
-            .start(|it, buffers, context| {
-                it.read_granted(self.connection(), buffers, handle, context)
-            })
-            .await?;
-        poll_fn(|cx| started.poll(cx, returned)).await
+        let channel = self.connection();
+        let read = self.prepare(buffers).run(
+            |it, buffers, context| it.read_granted(channel, buffers, handle, context),
+            returned,
+        );
+        read.await
     }
 
     /// Writes the contents of `buffers` to the start of `handle`, and is otherwise like
     /// [`read`](Self::read).
     pub async fn write(&self, buffers: impl Into<Buffers>, handle: RemoteHandle) -> Returned {
-        let mut started = (self.prepare(buffers))
-            .start(|it, buffers, context| {
-                it.write_granted(self.connection(), buffers, handle, context)
-            })
-            .await?;
-        poll_fn(|cx| started.poll(cx, returned)).await
+        let channel = self.connection();
+        let write = self.prepare(buffers).run(
+            |it, buffers, context| it.write_granted(channel, buffers, handle, context),
+            returned,
+        );
+        write.await
+    }
+
+    /// Reads and writes [many pieces](crate::Endpoint::transfer_all), and gives each back with its status.
+    ///
+    /// # Errors
+    ///
+    /// If there are too many.
+    pub async fn transfer_all(&self, pieces: Vec<Piece>) -> Result<Vec<Piece>, Failed<Vec<Piece>>> {
+        let read = |event| {
+            if let Event::TransferredAll { pieces, .. } = event { Some(Ok(pieces)) } else { None }
+        };
+        let call = |it: &mut crate::Endpoint<B>, pieces, context| {
+            it.transfer_all(self.connection(), pieces, context)
+        };
+        Unstarted::at_once(self.endpoint(), None, pieces).run(call, read).await
     }
 
     /// Runs `atomic` on the first word of `handle`, and gives what that was before.
@@ -144,12 +154,12 @@ impl<B: SendBackend> Grant<B> {
     ///
     /// If that range does not lie inside, or the grant is over and its buffer can be awaited.
     pub fn copy_out(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Error> {
-        self.reach(|memory| memory.copy_out(offset, bytes))
+        self.with_page(0, |memory| memory.copy_out(offset, bytes))
     }
 
     /// Puts `bytes` at `offset`, and is otherwise like [`copy_out`](Self::copy_out).
     pub fn copy_in(&self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
-        self.reach(|mut memory| memory.copy_in(offset, bytes))
+        self.with_page(0, |mut memory| memory.copy_in(offset, bytes))
     }
 
     /// Lends `change` the [word](ExposedMemory::word) at `offset`. It must not use the endpoint.
@@ -162,7 +172,7 @@ impl<B: SendBackend> Grant<B> {
         offset: usize,
         change: impl FnOnce(AtomicWord<'_>) -> T,
     ) -> Result<T, Error> {
-        self.reach(|memory| memory.word(offset).map(change))
+        self.with_page(0, |memory| memory.word(offset).map(change))
     }
 
     /// Asks the peer to give it back, and waits for the buffer.
@@ -175,12 +185,20 @@ impl<B: SendBackend> Grant<B> {
         self.await
     }
 
-    fn reach<T>(
+    /// Lends `reach` the buffer at `index` among those that were granted. The three calls above are
+    /// for the first. It must not use the endpoint.
+    ///
+    /// # Errors
+    ///
+    /// Its own, or if there is no such buffer or the grant is over.
+    pub fn with_page<T>(
         &self,
-        copy: impl FnOnce(ExposedMemory<'_>) -> Result<T, crate::Error>,
+        index: usize,
+        reach: impl FnOnce(ExposedMemory<'_>) -> Result<T, crate::Error>,
     ) -> Result<T, Error> {
+        let Handle::Operation(grant) = self.started.handle else { return Err(Error::NoTask) };
         Ok(self.started.waiter.endpoint.with(|state| {
-            copy(state.endpoint.granted(self.started.operation).ok_or(Refusal::NotGranted)?)
+            reach(state.endpoint.granted_page(grant, index).ok_or(Refusal::NotGranted)?)
         })?)
     }
 }

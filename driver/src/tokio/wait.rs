@@ -9,12 +9,15 @@ use std::sync::Mutex;
 use std::task::{Context, Poll, Waker, ready};
 
 use smallvec::SmallVec;
+use verbatim_core::id::SharedQueueId;
 
 use super::state::State;
 use super::{Endpoint, Error, SendBackend};
+use crate::calls::RequestId;
+use crate::rails::Peer;
 use crate::{Connection, Listener};
 
-/// What a future waits to hear of. A channel's change of state is news to the first five.
+/// What a future waits to hear of. A channel's change of state is news to the first four.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Topic {
     Life(Connection),
@@ -22,10 +25,16 @@ pub(super) enum Topic {
     Outgoing(Connection),
     /// A message's turn to be sent.
     Turn(Connection),
-    AnyMessage,
+    Requests(Connection),
     Idle,
     Listener(Listener),
     Operation(u64),
+    /// A request's room for replies and its end, and its cancel.
+    Request(RequestId),
+    Cancel(RequestId),
+    Peer(Peer),
+    SharedQueue(SharedQueueId),
+    Devices,
 }
 
 #[derive(Default)]
@@ -63,7 +72,11 @@ impl<B: SendBackend> Locked<B> {
     pub fn with<T>(&self, change: impl FnOnce(&mut State<B>) -> T) -> T {
         let mut state = crate::lock(&self.0);
         let result = change(&mut state);
-        let due = std::mem::take(&mut state.waiters.due);
+        state.take_news();
+        let mut due = std::mem::take(&mut state.waiters.due);
+        if state.endpoint.is_awake() {
+            due.extend(state.task.take());
+        }
         drop(state);
         due.into_iter().for_each(Waker::wake);
         result

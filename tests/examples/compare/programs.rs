@@ -21,12 +21,16 @@ pub enum Program {
     TaggedLatency,
     TaggedRate,
     TaggedBandwidth,
+    PagesWrite,
+    PagesRead,
     SendLat,
     SendBw1,
     SendBw16,
     SendBw64,
     WriteBw,
     ReadBw,
+    WritePages,
+    ReadPages,
     CmTime,
     UcxLatency,
     UcxRate,
@@ -44,6 +48,7 @@ enum Tool {
     Cmtime,
     Ucx,
     Socket,
+    Pages,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,6 +56,8 @@ enum Work {
     Latency,
     Rate,
     Bandwidth,
+    /// The bandwidth of 1,024 pieces of 64 KiB.
+    Batch,
     Connect,
 }
 
@@ -95,12 +102,16 @@ impl Program {
             TaggedLatency => (Verbatim, Latency, "--test latency"),
             TaggedRate => (Verbatim, Rate, "--test rate --window 2048"),
             TaggedBandwidth => (Verbatim, Bandwidth, "--test bandwidth --window 8"),
+            PagesWrite => (Pages, Batch, "write"),
+            PagesRead => (Pages, Batch, "read"),
             SendLat => (Perftest, Latency, "ib_send_lat -I 64"),
             SendBw1 => (Perftest, Rate, "ib_send_bw -I 64 -t 128 -l 1"),
             SendBw16 => (Perftest, Rate, "ib_send_bw -I 64 -t 128 -l 16"),
             SendBw64 => (Perftest, Rate, "ib_send_bw -I 64 -t 128 -l 64"),
             WriteBw => (Perftest, Bandwidth, "ib_write_bw -t 8"),
             ReadBw => (Perftest, Bandwidth, "ib_read_bw -t 8"),
+            WritePages => (Perftest, Batch, "ib_write_bw -t 16"),
+            ReadPages => (Perftest, Batch, "ib_read_bw -t 16"),
             CmTime => (Cmtime, Connect, "cmtime"),
             UcxLatency => (Ucx, Latency, "-t tag_lat"),
             UcxRate => (Ucx, Rate, "-t tag_bw -O 2048"),
@@ -116,13 +127,16 @@ impl Program {
         match self.recipe().1 {
             Work::Latency => "µs",
             Work::Rate | Work::Connect => "a second",
-            Work::Bandwidth => "MiB/s",
+            Work::Bandwidth | Work::Batch => "MiB/s",
         }
     }
 
     /// Whether its server listens through rdma_cm, and not on TCP.
     pub const fn uses_cm(self, place: &Place) -> bool {
-        matches!((self.recipe().0, place), (Tool::Verbatim | Tool::Cmtime, Place::Port { .. }))
+        matches!(
+            (self.recipe().0, place),
+            (Tool::Verbatim | Tool::Pages | Tool::Cmtime, Place::Port { .. })
+        )
     }
 
     /// The server is pinned to the first core, and the client to the second.
@@ -138,6 +152,7 @@ impl Program {
             Work::Latency => (64, 5000 * scale),
             Work::Rate => (64, if self == TaggedRate { 204_800 } else { 10_240 } * scale),
             Work::Bandwidth => (1 << 20, 24 * scale),
+            Work::Batch => (64 << 10, 1024 * scale),
             Work::Connect => (0, CONNECTS),
         };
         let (ip, number) = (at.ip(), at.port());
@@ -161,7 +176,7 @@ impl Program {
                     }
                 }
             }
-            (Tool::Perftest | Tool::Cmtime, Place::Loopback) => {
+            (Tool::Perftest | Tool::Pages | Tool::Cmtime, Place::Loopback) => {
                 return Err(format!("{self} needs a device").into());
             }
             (Tool::Perftest, Place::Port { device, port, gid }) => {
@@ -181,6 +196,10 @@ impl Program {
             (Tool::Socket, _) => {
                 command.arg(variable("VERBATIM_BIN")? + "/examples/bare_socket");
                 format!("{} {at} {words} {size} {count}", if serves { "serve" } else { "run" })
+            }
+            (Tool::Pages, _) => {
+                command.arg(variable("VERBATIM_BIN")? + "/examples/pages");
+                format!("{} {at} {words} {scale}", if serves { "serve" } else { "run" })
             }
             (Tool::Ucx, _) => {
                 command.arg(variable("VERBATIM_UCX_PERFTEST")?);
@@ -225,7 +244,7 @@ impl Program {
                 let millis = steps.map(|step| number(after(step)?.split_once(':')?.1, 0));
                 f64::from(CONNECTS) * 1e3 / millis.into_iter().sum::<Option<f64>>()?
             }
-            Tool::Socket => match work {
+            Tool::Socket | Tool::Pages => match work {
                 Work::Latency => number(output, 0)? * 1e6,
                 _ => number(output, 0)?.recip(),
             },
@@ -246,6 +265,7 @@ impl fmt::Display for Program {
             (Tool::Verbatim, _, words) => write!(f, "verbatim bench {words}"),
             (Tool::Ucx, _, words) => write!(f, "ucx_perftest {words}"),
             (Tool::Socket, _, words) => write!(f, "bare_socket {words}"),
+            (Tool::Pages, _, words) => write!(f, "pages {words}"),
             (_, _, words) => f.write_str(words),
         }
     }

@@ -24,6 +24,8 @@ pub const ROWS: &[Row] = &[
     row("tagged, 1 MiB", TaggedBandwidth, &[UcxBandwidth], Target::None),
     row("tagged, 64 B half round trip", TaggedLatency, &[UcxLatency], AtMost(0.9)),
     row("tagged, 64 B messages", TaggedRate, &[UcxRate], AtLeast(3.0)),
+    row("1,024 pages of 64 KiB, written", PagesWrite, &[WritePages], AtLeast(0.9)),
+    row("1,024 pages of 64 KiB, read", PagesRead, &[ReadPages], AtLeast(0.9)),
     row("200 connects at once", RawConnect, &[CmTime], AtLeast(0.9)),
 ];
 

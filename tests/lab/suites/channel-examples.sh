@@ -18,3 +18,5 @@ plays stream send 7494 '420000 bytes came back'
 kill "$server"
 plays rpc call 7495 'long: Cancelled'
 kill "$server"
+plays kv_cache use 7496 'key 3: 20 pages, all right'
+kill "$server"

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # lab: pair rxe alone
-# Two guests on two rails; then on one that drops large packets, and on none in common.
+# Two guests on two rails, one of which fails under a batch; then on one that drops large packets, and on none in common.
 source "$VERBATIM_LAB_HOME/guest/command.sh"
 far=198.18.1.${VERBATIM_LAB_PEER##*.}
 
@@ -14,7 +14,7 @@ client() {
 passes() { verbatim ping "$@" --count 1 --timeout 60 | grep 'every byte right'; }
 
 lab-rail
-"$VERBATIM_BIN/tests/verbs" --include-ignored --test-threads 1 --nocapture raw::two_guests:: |
+"$VERBATIM_BIN/tests/verbs" --include-ignored --test-threads 1 --nocapture raw::two_guests:: rails::a_rail_goes |
     tee /dev/stderr | grep -c 'test result: ok. [1-9]' >/dev/null
 
 if [[ $VERBATIM_LAB_ROLE == a ]]; then

@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Read, Write};
 
 use verbatim_rdma::backend::Backend;
 use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, ReceiveError};
-use verbatim_rdma::{Cause, Event};
+use verbatim_rdma::{Cause, Event, Refusal};
 
 use super::{A, B, Pair, pattern};
 
@@ -30,6 +30,28 @@ pub fn a_message_sent_before_a_close_is_received_after_it(rig: &mut Pair<impl Ba
     let mut text = String::new();
     rig[B].stream(b).read_to_string(&mut text).unwrap();
     assert_eq!(text, "bytes");
+}
+
+pub fn a_side_that_has_shut_down_still_receives(rig: &mut Pair<impl Backend>) {
+    let [a, b] = rig.open(ChannelConfig::new());
+    rig[A].stream(a).write_all(b"bytes").unwrap();
+    rig[A].send_message(a, 1, pattern(1, 100_000), 0).unwrap();
+    assert_eq!([rig[A].shut_down(a), rig[A].shut_down(a)], [Ok(()), Ok(())]);
+    assert_eq!(rig[A].send_copy(a, 2, b"late"), Err(Refusal::ShutDown.into()));
+    assert_eq!(rig[A].stream(a).write(b"late").unwrap_err().kind(), ErrorKind::BrokenPipe);
+
+    assert!(rig.receive(B, Filter::ANY.on(b)) == Ok(pattern(1, 100_000)));
+    assert_eq!(rig.receive(B, Filter::ANY.on(b)), Err(ReceiveError::Closed));
+    rig.take(B, |event| matches!(event, Event::PeerShutDown { .. }));
+    let mut text = String::new();
+    rig[B].stream(b).read_to_string(&mut text).unwrap();
+    assert_eq!(text, "bytes");
+    rig.until(|rig| rig[A].stream(a).delivered().is_ok());
+
+    rig[B].send_message(b, 3, pattern(3, 50_000), 0).unwrap();
+    rig[B].finish(b).unwrap();
+    assert!(rig.receive(A, Filter::ANY.on(a)) == Ok(pattern(3, 50_000)));
+    assert_eq!([rig.ended(A, a), rig.ended(B, b)], [Cause::Finished, Cause::Finished]);
 }
 
 pub fn two_sides_that_close_at_once_both_deliver_everything(rig: &mut Pair<impl Backend>) {

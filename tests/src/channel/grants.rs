@@ -5,7 +5,9 @@
 use verbatim_rdma::backend::Backend;
 use verbatim_rdma::channel::{ChannelConfig, Filter, Payload, RemoteHandle};
 use verbatim_rdma::device::Atomicity;
-use verbatim_rdma::{Access, Atomic, Connection, Error, Event, Operation, Refusal, WorkError};
+use verbatim_rdma::{
+    Access, Atomic, Buffers, Connection, Error, Event, Operation, Refusal, WorkError,
+};
 
 use super::{A, B, Pair, pattern};
 
@@ -17,7 +19,17 @@ pub fn lend(
     access: Access,
 ) -> (Operation, RemoteHandle) {
     let buffer = rig.copy_of(A, a, bytes);
-    let grant = rig[A].grant(a, buffer, access, 5).unwrap();
+    lend_buffers(rig, a, buffer.into(), access)
+}
+
+/// The same for any buffers.
+pub fn lend_buffers(
+    rig: &mut Pair<impl Backend>,
+    a: Connection,
+    buffers: Buffers,
+    access: Access,
+) -> (Operation, RemoteHandle) {
+    let grant = rig[A].grant(a, buffers, access, 5).unwrap();
     if let Event::Granted { handle, .. } =
         rig.take(A, |it| matches!(it, Event::Granted { context: 5, .. }))
     {

@@ -112,6 +112,24 @@ pub fn a_receive_that_is_too_short_gives_the_length_and_consumes_nothing(
     }
 }
 
+pub fn a_small_message_passes_a_large_one_that_its_receive_could_not_take(
+    rig: &mut Pair<impl Backend>,
+) {
+    let [a, b] = rig.open(ChannelConfig::new());
+    for direct in [true, false] {
+        for (context, (tag, size)) in (0..).zip([(1, 2 << 20), (1, 5), (2, 6), (2, 7)]) {
+            let room: Payload = if direct {
+                rig.buffer(B, b, size).into()
+            } else {
+                Vec::with_capacity(size).into()
+            };
+            rig[B].receive_message(Filter::tag(tag), room, context).unwrap();
+            rig[A].send_message(a, tag, pattern(tag, size), 0).unwrap();
+        }
+        assert_eq!([(); 4].map(|()| rig.received(B).0), [2, 3, 0, 1]);
+    }
+}
+
 pub fn a_small_message_does_not_overtake_a_large_one(rig: &mut Pair<impl Backend>) {
     let [a, b] = rig.open(ChannelConfig::new());
     let sizes = [300_000, 1, 40_000, 0, 5000];

@@ -21,7 +21,7 @@ fn warm_up(sender: &mut End, receiver: &mut End) {
         let mut turns =
             (0..100).map(|_| sender.endpoint.poll_busy().or(receiver.endpoint.poll_busy()));
         assert!(matches!(turns.by_ref().flatten().next(), Some(Event::Received { .. })));
-        turns.flatten().for_each(|event| unexpected(event));
+        assert!(turns.flatten().next().is_none());
     }
 }
 

@@ -3,6 +3,9 @@
 pub mod calls;
 pub mod dropping;
 pub mod ecosystem;
+pub mod grpc;
+pub mod raw;
+pub mod services;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -30,6 +33,15 @@ macro_rules! scenarios {
             dropping::a_dropped_listen_connect_accept_or_close_leaves_nothing
             ecosystem::the_length_delimited_codec_runs_over_the_stream
             ecosystem::hyper_runs_over_the_stream
+            grpc::tonics_unary_and_streaming_calls_pass
+            raw::a_wire_format_of_ones_own_runs_with_exposure_and_a_full_queue
+            raw::connections_share_a_receive_queue
+            services::a_server_replies_after_its_client_has_finished_sending
+            services::calls_are_answered_and_streamed_by_a_server_with_little_room
+            services::a_deadline_a_token_and_a_drop_each_cancel_and_the_server_hears
+            services::bytes_go_in_and_out_without_a_copy
+            services::a_claim_keeps_a_message_until_it_is_dropped
+            services::a_batch_moves_shared_pages_over_rails
         }
     };
     (@each $attributes:tt $run:ident: $($module:ident::$name:ident)*) => {

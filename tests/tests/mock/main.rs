@@ -7,8 +7,10 @@ mod cost;
 #[path = "../defaults/mod.rs"]
 mod defaults;
 mod futures;
+mod rails;
 mod raw;
 mod safe_defaults;
 mod scale;
+mod simulated;
 mod trace;
 mod watching;

@@ -106,10 +106,11 @@ fn slow_clients_leave_locked_memory_for_connects_and_for_each_other() {
     });
 }
 
-/// The mock moves a write in one piece, so a copy that did not keep it off could see half of one.
+/// The mock moves a work request in one piece, so a copy that did not keep it off could see half
+/// of one. A channel's write of this length is one request.
 #[test]
 fn a_copy_of_exposed_memory_never_runs_beside_the_mock_s_own() {
-    const LENGTH: usize = 1 << 20;
+    const LENGTH: usize = 256 << 10;
     let (site, _) = site(Profile::Roce);
     main(async {
         let (near, far) = site.pair().await;

@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use verbatim_rdma::backend::AnyBackend;
 use verbatim_rdma::conformance;
 use verbatim_tcp::{Settings, Tcp};
-use verbatim_tests::channel::Pair;
+use verbatim_tests::channel::{A, B, Pair};
 
 const HERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
@@ -41,7 +41,10 @@ mod channel {
 
     fn on_loopback(test: impl Fn(&mut Pair<Tcp>)) {
         for settings in SETTINGS {
-            test(&mut Pair::new([settings; 2].map(open), HERE, None));
+            let mut rig = Pair::new([settings; 2].map(open), HERE, None);
+            test(&mut rig);
+            // On one thread, an endpoint that lingers would wait for a peer that nobody polls.
+            [A, B].into_iter().for_each(|side| rig[side].close_all());
         }
     }
 

@@ -7,6 +7,7 @@ mod channel_pair;
 #[path = "../defaults/mod.rs"]
 mod defaults;
 mod futures;
+mod rails;
 mod raw;
 mod safe_defaults;
 mod scale;

@@ -102,7 +102,7 @@ impl Inbox {
             (&Call::Send { connection, tag, length }, Reply::Number(number)) => {
                 self.flow(connection, flows)?.send(tag, length, Some(number));
             }
-            (&Call::SendBuffer { connection, tag, key, ref parts }, _) => {
+            (&Call::SendBuffer { connection, tag, key, ref parts, .. }, _) => {
                 let length = parts.iter().copied().map(u64::from).sum();
                 let index = self.flow(connection, flows)?.send(tag, length, None);
                 self.sends.insert(key, (self.ends[&connection].own, index));
@@ -110,7 +110,9 @@ impl Inbox {
             (&Call::Write { connection, .. }, Reply::Count(count)) => {
                 self.flow(connection, flows)?.written += u64::from(count);
             }
-            (&Call::Receive { filter, key, .. }, _) => drop(self.filters.insert(key, filter)),
+            (&(Call::Receive { filter, key, .. } | Call::Watch { filter, key }), _) => {
+                self.filters.insert(key, filter);
+            }
             (Call::Cancel { key, .. } | Call::SetDeadline { key, .. }, Reply::Done) => {
                 if let Some(&(flow, index)) = self.sends.get(key) {
                     flows.get_mut(&flow)?.messages[index].recalled = true;
@@ -181,7 +183,9 @@ impl Inbox {
                     end.unread = end.unread.map(|unread| unread + u64::from(size));
                     flow.stream(size.into())?;
                 }
-                (Frame::StreamEnd | Frame::Goodbye, _, Some(flow)) => flow.end_stream()?,
+                (Frame::StreamEnd | Frame::Shutdown | Frame::Goodbye, _, Some(flow)) => {
+                    flow.end_stream()?
+                }
                 _ => {}
             }
             let Some((tag, length, _)) = end.partial.take_if(|it| it.2 == 0) else { continue };

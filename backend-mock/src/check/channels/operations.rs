@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use verbatim_core::action::{Action, Done, Memory};
-use verbatim_core::channel::{Event as Told, Input as Call, Key, Need, Place};
+use verbatim_core::channel::{Event as Told, Fate, Input as Call, Key, Need, Place};
 use verbatim_core::id::{AttemptId, ConnectionId, RegionId, Ticket};
 use verbatim_core::work::{Segment, WorkId};
 use verbatim_core::{Event, Input, WorkError};
@@ -22,6 +22,8 @@ pub(super) struct Operations {
     locating: Option<Key>,
     segments: BTreeMap<Key, Vec<Segment>>,
     requests: BTreeMap<Key, Vec<(AttemptId, WorkId)>>,
+    /// The operations whose buffers a peer can read with no key of their own, each with its attempt.
+    readable: BTreeMap<Key, AttemptId>,
 }
 
 /// The operation that an event ends, and whether it says that the buffer is leaked.
@@ -39,12 +41,15 @@ fn ending(event: &Event) -> Option<(Key, bool)> {
 impl Operations {
     pub fn check(&mut self, turn: &Turn<'_>) -> Verdict {
         self.open.extend(call(turn).and_then(|call| match *call {
-            Call::Receive { filter, key, .. } => Some((key, (filter.connection(), true))),
+            Call::Receive { filter, key, .. } | Call::Watch { filter, key } => {
+                Some((key, (filter.connection(), true)))
+            }
             Call::ReceiveClaimed { claim, key, .. } => {
                 Some((key, (Some(claim.envelope().connection()), false)))
             }
             Call::SendBuffer { connection, key, .. }
             | Call::Grant { connection, key, .. }
+            | Call::Confirm { connection, key }
             | Call::Transfer { connection, key, .. } => Some((key, (Some(connection), false))),
             _ => None,
         }));
@@ -69,6 +74,20 @@ impl Operations {
             turn.output.events.iter().filter_map(|it| Some((it, ending(it)?)))
         {
             self.segments.remove(&key);
+            // Unless the peer has said that it is done, only the queue pair's end stops its reads.
+            let unsure = matches!(
+                event,
+                Event::Channel(
+                    Told::Sent { fate: Fate::Unknown, .. }
+                        | Told::Returned { result: Err(WorkError::Flushed), .. }
+                )
+            );
+            let reads =
+                self.readable.remove(&key).is_some_and(|it| turn.world.serves(turn.endpoint, it));
+            ensure!(
+                leaked || !(unsure && reads),
+                "{event:?} came while the peer can read its memory"
+            );
             let mut regions = self.regions.remove(&key).into_iter().flatten();
             let mut requests = self.requests.remove(&key).into_iter().flatten();
             let registered = self.registering.values().any(|other| *other == key)
@@ -82,6 +101,14 @@ impl Operations {
     }
 
     fn note_registrations(&mut self, turn: &Turn<'_>) {
+        if let Some(
+            Call::SendBuffer { connection, key, readable, .. }
+            | Call::Grant { connection, key, readable, .. },
+        ) = call(turn)
+            && !readable.is_empty()
+        {
+            self.readable.extend(turn.attempt(*connection).map(|attempt| (*key, attempt)));
+        }
         if let Input::Outcome { ticket, outcome } = turn.input
             && let Some(key) = self.registering.remove(ticket)
             && let Ok(Done::Region(made)) = outcome

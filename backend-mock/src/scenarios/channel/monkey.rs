@@ -4,8 +4,10 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use verbatim_rdma::channel::{Claim, Filter, RemoteHandle};
-use verbatim_rdma::{Access, Config, Connection, Event, ListenConfig, Operation, RetryPolicy};
+use verbatim_rdma::channel::{Claim, Filter, Piece, RemoteHandle};
+use verbatim_rdma::{
+    Access, Buffers, Config, Connection, Event, ListenConfig, Operation, RetryPolicy,
+};
 
 use super::{HANDLE, PORT, ROOM, contents, payload, registered, verify};
 use crate::sim::{Node, Program, ProgramResult};
@@ -27,6 +29,13 @@ pub(super) struct Monkey {
 /// One of the last few.
 fn recent<T: Copy>(node: &mut Node, list: &[T]) -> Option<T> {
     list.iter().rev().nth(node.random(list.len().clamp(1, 3) as u64) as usize).copied()
+}
+
+/// `bytes` in up to twenty pages, which half the time a peer can read as they are.
+fn pages(node: &mut Node, channel: Connection, bytes: &[u8]) -> Option<Buffers> {
+    let (readable, domain) = (node.random(2) == 0, node.domain(channel).ok()?);
+    let pool = if readable { domain.readable_pool(75, 20) } else { domain.pool(75, 20) }.ok()?;
+    bytes.chunks(75).map(|page| pool.copy_of(page).ok()).collect()
 }
 
 impl Monkey {
@@ -56,7 +65,7 @@ impl Monkey {
             [Filter::ANY, Filter::masked(tag, 1), Filter::masked(tag, 3)][node.random(3) as usize];
         let filter = if node.random(2) == 0 { filter } else { filter.on(channel) };
         let capacity = if node.random(8) == 7 { length } else { ROOM };
-        let operation = match node.random(64) {
+        let operation = match node.random(71) {
             0..14 => {
                 let message = payload(node, channel, &bytes, length);
                 node.send_message(channel, tag, message, tag).ok()
@@ -77,6 +86,23 @@ impl Monkey {
             30..33 => {
                 let buffer = registered(node, channel, &bytes, length).ok()?;
                 node.grant(channel, buffer, Access::RemoteReadWrite, 0).ok()
+            }
+            64..67 => {
+                let pages = pages(node, channel, &bytes)?;
+                node.send_message(channel, tag, pages, tag).ok()
+            }
+            67..69 => {
+                let pages = pages(node, channel, &bytes)?;
+                let access = [Access::RemoteRead, Access::RemoteReadWrite][node.random(2) as usize];
+                node.grant(channel, pages, access, 0).ok()
+            }
+            69..71 => {
+                let (channel, handle) = recent(node, &self.handles)?;
+                // They may be of another channel's domain.
+                let home = recent(node, &self.channels)?;
+                let [sink, source] = [(); 2].map(|()| registered(node, home, &bytes, ROOM).ok());
+                let pieces = vec![Piece::read(sink?, handle), Piece::write(source?, handle)];
+                node.transfer_all(channel, pieces, tag).ok()
             }
             choice @ 33..37 => {
                 let (channel, handle) = recent(node, &self.handles)?;
@@ -128,6 +154,7 @@ impl Monkey {
                 2 => node.stream(channel).shutdown().ok(),
                 3..6 => node.start(channel, self.peer).ok(),
                 6..9 => self.connect(node),
+                9 => node.shut_down(channel).ok(),
                 _ => node.peek(filter).map(drop).ok(),
             },
         }

@@ -7,7 +7,7 @@ use super::context::Context;
 use super::hub::{Interest, Operation, Patience, Taker};
 use super::wiring::Channel;
 use crate::channel::matcher::Pattern;
-use crate::channel::parts::Cargo;
+use crate::channel::parts::{Cargo, Layout};
 use crate::channel::{Claim, Filter, Input, Key, Memory, ReceiveError, Reply};
 use crate::engine::Raw;
 use crate::id::ConnectionId;
@@ -22,11 +22,7 @@ fn pattern(filter: Filter) -> Pattern {
 
 impl Channels {
     pub(crate) fn handle(&mut self, input: Input, raw: &mut Raw) -> Result<Reply, Refusal> {
-        if let Input::SendBuffer { key, .. }
-        | Input::ReceiveClaimed { key, .. }
-        | Input::Grant { key, .. }
-        | Input::Transfer { key, .. } = input
-        {
+        if let Some(key) = input.begins() {
             self.hub.reserve(key)?;
         }
         match input {
@@ -36,18 +32,21 @@ impl Channels {
                     .ok_or_else(|| Raw::explain(raw.engine(), connection))?
                     .map(Reply::Number);
             }
-            Input::SendBuffer { connection, tag, key, parts } => {
+            Input::SendBuffer { connection, tag, key, parts, readable } => {
                 let (offers, (channel, mut cx)) = (self.hub.offers, self.on(connection, raw)?);
-                channel.send_buffer(tag, key, &parts, &mut cx)?;
+                channel.send_buffer(tag, key, Layout::new(&parts, &readable)?, &mut cx)?;
                 if self.hub.offers > offers {
                     self.rouse_dormant((offers > 0).then_some(connection));
                 }
             }
-            Input::Receive { filter, key, capacity } => self.receive(filter, key, capacity, raw)?,
+            Input::Receive { filter, key, capacity } => {
+                self.receive(filter, key, Some(capacity), raw)?
+            }
+            Input::Watch { filter, key } => self.receive(filter, key, None, raw)?,
             Input::ReceiveClaimed { claim, key, capacity } => {
                 let (channel, mut cx) = self.on(claim.envelope.connection, raw)?;
                 channel.receiver.redeem(claim, &cx)?;
-                let taker = Taker { key, capacity, seat: None };
+                let taker = Taker { key, capacity: Some(capacity), seat: None };
                 channel.receiver.meet_claimed(claim.message, taker, &mut cx);
             }
             Input::Peek { filter } => return self.probe(filter, false, raw),
@@ -65,16 +64,12 @@ impl Channels {
                 }
                 channel.receiver.restore(envelope, key, &mut cx);
             }
-            Input::Discard { envelope } | Input::Hold { envelope } => {
+            Input::Discard { envelope } => {
                 let (channel, mut cx) = self.on(envelope.connection, raw)?;
                 let Some(message) = channel.receiver.waiting(envelope, &mut cx) else {
                     return Ok(Reply::TooLate);
                 };
-                if matches!(input, Input::Discard { .. }) {
-                    channel.receiver.discard(message, &mut cx);
-                } else if let Some(message) = cx.hub.messages.get_mut(message) {
-                    message.interest = Interest::Promised;
-                }
+                channel.receiver.discard(message, &mut cx);
             }
             Input::Cancel { key, reason } => {
                 return Ok(if self.cancel(key, reason, raw) {
@@ -106,27 +101,37 @@ impl Channels {
                 let (channel, mut cx) = self.on(connection, raw)?;
                 channel.stream.sync(channel.liveness.unproven(cx.link) < Cargo::Stream, &mut cx)?;
             }
-            Input::Grant { connection, key, length, access } => {
+            Input::Grant { connection, key, length, access, parts, readable } => {
                 let (channel, mut cx) = self.on(connection, raw)?;
                 if !cx.link.is_accepting() {
                     return Err(channel.sender.refuse(0, cx.link, cx.hub));
                 }
-                channel.grants.grant(key, length, access, &mut cx)?;
+                let parts = if parts.is_empty() { &[length] } else { &parts[..] };
+                channel.grants.grant(key, Layout::new(parts, &readable)?, access, &mut cx)?;
             }
             Input::Transfer { connection, key, handle, write, segments, atomic } => {
                 let (channel, mut cx) = self.on(connection, raw)?;
                 let moves = if write { Opcode::Write } else { Opcode::Read };
                 let work = atomic.map_or((moves, [0; 2]), |it| (it.opcode(), it.operands()));
-                channel.grants.access(key, handle, work, &segments, &mut cx)?;
+                channel.borrowed.access(key, handle, work, &segments, &mut cx)?;
+                channel.issue(&mut cx);
+            }
+            Input::Confirm { connection, key } => {
+                let (channel, mut cx) = self.on(connection, raw)?;
+                channel.borrowed.confirm(key, &mut cx)?;
                 channel.issue(&mut cx);
             }
             Input::Release { connection, handle } => {
                 let (channel, mut cx) = self.on(connection, raw)?;
-                channel.grants.release(handle, &mut cx)?;
+                channel.borrowed.release(handle, &mut cx)?;
             }
             Input::Finish { connection } => {
                 let (channel, mut cx) = self.on(connection, raw)?;
                 channel.finish(&mut cx)?;
+            }
+            Input::Shutdown { connection } => {
+                let (channel, mut cx) = self.on(connection, raw)?;
+                channel.shut_down(&mut cx)?;
             }
             Input::Linger { connection } => {
                 let (channel, mut cx) = self.on(connection, raw)?;
@@ -178,7 +183,7 @@ impl Channels {
         &mut self,
         filter: Filter,
         key: Key,
-        capacity: u32,
+        capacity: Option<u32>,
         raw: &mut Raw,
     ) -> Result<(), Refusal> {
         self.hub.reserve(key)?;
@@ -241,7 +246,7 @@ impl Channels {
             return Ok(Reply::Claimed(Claim { envelope, message }));
         }
         match filter.connection.and_then(|id| self.find(id)) {
-            Some((_, link, _)) if link.farewell.is_heard() => return Err(Refusal::PeerClosed),
+            Some((_, link, _)) if link.farewell.is_peer_done() => return Err(Refusal::PeerClosed),
             Some(_) if exhausted => return Err(Refusal::Ended),
             Some((channel, ..)) => channel.receiver.missed(),
             None => self.hub.misses += 1,
@@ -254,7 +259,7 @@ impl Channels {
     pub(super) fn cancel(&mut self, key: Key, reason: Interruption, raw: &mut Raw) -> bool {
         match self.hub.operation(key) {
             Operation::Free => false,
-            Operation::Posted { .. } => {
+            Operation::Posted { .. } | Operation::Watching => {
                 self.hub.posted.remove(key.0);
                 self.hub.fail(key, ReceiveError::Interrupted(reason), raw);
                 true

@@ -4,11 +4,15 @@ use core::time::Duration;
 
 use super::hub::{Hub, Operation, Patience};
 use super::link::Link;
+use crate::action::Access;
+use crate::channel::memory::Purpose;
+use crate::channel::parts::{Layout, Opening};
 use crate::channel::wire::{Frame, Hello};
 use crate::channel::{Envelope, Event, Fate, Key, ReceiveError};
+use crate::device::Atomicity;
 use crate::engine::Raw;
 use crate::time::{Instant, WakeReason};
-use crate::{Cause, Connection, Info};
+use crate::{Cause, Connection, Info, Refusal};
 
 /// How long the peer gets to hear why the channel ends.
 const LAST_WORD: Duration = Duration::from_secs(1);
@@ -58,6 +62,27 @@ impl Context<'_> {
 
     pub fn info(&self) -> Option<&Info> {
         self.raw.engine().connection(self.link.id).map(Connection::info)
+    }
+
+    pub fn has_atomics(&self) -> bool {
+        let port = self.info().and_then(|info| info.attachment);
+        self.link.has(Hello::ATOMICS)
+            && port.is_some_and(|it| it.limits.atomicity != Atomicity::None)
+    }
+
+    /// Asks for a key for each part of a buffer.
+    pub fn expose<T>(
+        &mut self,
+        opening: &mut Opening<T>,
+        layout: Layout<'_>,
+        access: Access,
+    ) -> Result<(), Refusal> {
+        layout.parts().try_for_each(|(offset, length)| {
+            let context = Purpose::Opening { key: opening.key, offset }.context();
+            self.raw
+                .expose(self.link.id, context, length, access)
+                .map(|()| opening.exposing(offset))
+        })
     }
 
     pub fn touch(&mut self) {

@@ -1,86 +1,107 @@
-//! Memory that one side lends to the other, to read and write as it likes.
+//! Memory that this side lends to its peer, to read and write as it likes.
+//!
+//! A grant of one part is named by its own address and key. Any other is *paged*: the peer is told
+//! where each part lies, and a handle counts through them from zero, under a number drawn for the grant.
 
 use super::context::Context;
 use super::hub::{Operation, Role};
-
 use crate::action::Access;
-use crate::channel::memory::Purpose;
-use crate::channel::parts::{Opening, Source, Standing, Table, Transfer};
-use crate::channel::wire::{Frame, Hello, OPEN_LIMIT, Violation};
+use crate::channel::parts::{Layout, Opening, Standing, Table};
+use crate::channel::wire::{Frame, Hello, OPEN_LIMIT, PAGE_LIMIT, Violation};
 use crate::channel::{Event, Fate, Key, RemoteHandle};
-use crate::device::Atomicity;
-use crate::work::{Atomic, Opcode, RemoteMemory, Segment};
-use crate::{ExposureId, Interruption, Refusal, WorkError};
-
-/// An open grant of the peer's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-struct Borrowed {
-    memory: RemoteMemory,
-    access: Access,
-    transfers: u32,
-    /// Whether it is to be released once they have finished.
-    leaving: bool,
-}
+use crate::work::RemoteMemory;
+use crate::{Cause, ExposureId, Interruption, Random, Refusal, WorkError};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
 pub(super) struct Grants {
     lent: Table<Opening<Access>>,
-    borrowed: Table<Borrowed>,
-    /// How many of the user's reads and writes are under way.
-    accesses: u32,
+    pages: usize,
+    /// How many paged grants there have been.
+    paged: u64,
 }
 
-fn has_atomics(cx: &Context) -> bool {
-    let port = cx.info().and_then(|info| info.attachment);
-    cx.link.has(Hello::ATOMICS) && port.is_some_and(|it| it.limits.atomicity != Atomicity::None)
-}
-
-/// The owner's side.
 impl Grants {
+    pub const fn pages(&self) -> usize {
+        self.pages
+    }
+
     pub fn grant(
         &mut self,
         key: Key,
-        length: u32,
+        layout: Layout<'_>,
         access: Access,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
+        let (length, count) = (layout.length(), layout.parts().count());
+        let length = u32::try_from(length).or(Err(Refusal::TooLong { length, limit: u32::MAX }))?;
+        let has_pages = cx.link.has(Hello::PAGES);
+        let readable = has_pages && access == Access::RemoteRead && !layout.readable.is_empty();
+        let mut grant = Opening::new(key, length, access);
+        grant.pages = if readable || count > 1 { count } else { 0 };
         if access == Access::Local {
             return Err(Refusal::NotAllowed);
-        }
-        if access.remote_atomic() && !has_atomics(cx) {
+        } else if access.remote_atomic() && !cx.has_atomics() {
             return Err(Refusal::AtomicsUnsupported);
-        }
-        if self.lent.len() == OPEN_LIMIT.into() {
+        } else if self.lent.len() == OPEN_LIMIT.into() {
             return Err(Refusal::TooManyExposures { limit: OPEN_LIMIT.into() });
+        } else if count == 0 {
+            return Err(Refusal::EmptyBuffer);
+        } else if grant.pages > 0 && !has_pages {
+            return Err(Refusal::PeerTooOld);
+        } else if grant.pages > PAGE_LIMIT - self.pages {
+            return Err(Refusal::TooManyPages { limit: PAGE_LIMIT as u32 });
+        } else if readable {
+            grant.readable = layout.readable.to_vec();
+        } else {
+            // With room for all, only the first can be refused.
+            cx.raw.can_expose(cx.link.id, count)?;
+            cx.expose(&mut grant, layout, access)?;
         }
-        cx.raw.expose(cx.link.id, Purpose::Opening { key, offset: 0 }.context(), length, access)?;
-        let mut grant = Opening::new(key, length, access);
-        grant.exposing(0);
+        self.pages += grant.pages;
         let id = self.lent.insert(grant) as u16;
         cx.hub.set(key, Operation::Held(cx.link.id, Role::Grant(id)));
+        self.announce(id, cx);
         Ok(())
     }
 
-    /// The grant is a control frame, so it is there before any message that holds its handle.
-    pub fn announce(
+    pub fn exposed(
         &mut self,
         id: u16,
+        offset: u32,
         exposure: ExposureId,
         memory: RemoteMemory,
         cx: &mut Context,
     ) {
+        self.lent
+            .get_mut(id.into())
+            .into_iter()
+            .for_each(|it| it.exposed(offset, exposure, memory));
+        self.announce(id, cx);
+    }
+
+    /// The grant is a control frame, so it is there before any message that holds its handle.
+    fn announce(&mut self, id: u16, cx: &mut Context) {
         let Some(grant) = self.lent.get_mut(id.into()) else { return };
-        grant.exposed(0, exposure, memory);
-        if grant.standing == Standing::Private && cx.link.is_accepting() {
-            let (key, access) = (grant.key, grant.terms);
-            grant.standing = Standing::Open;
-            cx.link.tell(Frame::Grant { id, memory, access });
-            let handle = RemoteHandle { memory, id, access };
-            cx.emit(Event::Granted { connection: cx.link.id, key, handle });
-        } else {
+        if grant.standing != Standing::Private || !cx.link.is_accepting() {
             grant.cut_off();
-            self.tend(id, cx);
+            return self.tend(id, cx);
+        } else if !grant.is_prepared() {
+            return;
         }
+        let mut memory = grant.ranges().next().unwrap_or_default();
+        if grant.pages > 0 {
+            grant.ranges().for_each(|memory| cx.link.tell(Frame::Page { memory }));
+            // Pages keep their addresses and keys, so those would not show that a handle is stale.
+            self.paged += 1;
+            let number = Random::new(cx.now().as_nanos() ^ self.paged.reverse_bits()).draw();
+            memory = RemoteMemory::new(0, grant.length.into(), number as u32);
+        }
+        let (key, access) = (grant.key, grant.terms);
+        grant.standing = Standing::Open;
+        cx.link.tell(Frame::Grant { id, memory, access });
+        cx.touch();
+        let handle = RemoteHandle { memory, id, access };
+        cx.emit(Event::Granted { connection: cx.link.id, key, handle });
     }
 
     /// Says whether the grant was still open.
@@ -110,9 +131,15 @@ impl Grants {
         Ok(())
     }
 
-    pub fn revoked(&mut self, id: u16, result: Result<(), WorkError>, cx: &mut Context) {
+    pub fn revoked(
+        &mut self,
+        id: u16,
+        offset: u32,
+        result: Result<(), WorkError>,
+        cx: &mut Context,
+    ) {
         if let Some(grant) = self.lent.get_mut(id.into()) {
-            grant.revoked(0, result);
+            grant.revoked(offset, result);
             if grant.is_lent() {
                 grant.cut_off();
             }
@@ -127,10 +154,17 @@ impl Grants {
         }
     }
 
-    /// Revokes the key of a grant that is over, and then returns its buffer.
+    pub fn out_of_reach(&mut self, leaked: bool, cx: &mut Context) {
+        for id in self.lent.indices() {
+            self.lent.get_mut(id).into_iter().for_each(|grant| grant.out_of_reach(leaked));
+            self.tend(id as u16, cx);
+        }
+    }
+
+    /// Revokes the keys of a grant that is over, and then returns its buffer.
     fn tend(&mut self, id: u16, cx: &mut Context) {
         let Some(grant) = self.lent.get_mut(id.into()) else { return };
-        if let Some(exposure) = grant.next_to_revoke() {
+        while let Some(exposure) = grant.next_to_revoke() {
             cx.raw.revoke(exposure);
         }
         if let Some(fate) = grant.take_outcome() {
@@ -145,6 +179,7 @@ impl Grants {
             cx.finish(key, Event::Returned { connection, key, result });
         }
         if grant.is_closed() {
+            self.pages -= grant.pages;
             self.lent.remove(id.into());
         }
     }
@@ -152,125 +187,13 @@ impl Grants {
     /// Revokes the key of a grant that the peer has not released.
     pub fn abandon(&mut self, id: u16, reason: Interruption, cx: &mut Context) {
         if let Some(grant) = self.lent.get_mut(id.into()).filter(|it| it.is_with_peer()) {
+            // Only the end of the queue pair keeps the peer from reading what has no key of its own.
+            if !grant.readable.is_empty() {
+                return cx.abort(Cause::Unresponsive);
+            }
             grant.abandon();
             grant.error = Some(WorkError::Interrupted { reason, posted: true });
             self.tend(id, cx);
-        }
-    }
-}
-
-/// The borrower's side.
-impl Grants {
-    pub const fn is_quiet(&self) -> bool {
-        self.accesses == 0
-    }
-
-    pub fn on_grant(
-        &mut self,
-        id: u16,
-        memory: RemoteMemory,
-        access: Access,
-        cx: &Context,
-    ) -> Result<(), Violation> {
-        if cx.link.farewell.is_heard() {
-            return Err(Violation::Order);
-        }
-        if id >= OPEN_LIMIT || self.borrowed.get(id.into()).is_some() {
-            return Err(Violation::Id(id));
-        }
-        self.borrowed.put(id.into(), Borrowed { memory, access, transfers: 0, leaving: false });
-        Ok(())
-    }
-
-    /// The open grant that `handle` lies in.
-    fn covering(&mut self, handle: RemoteHandle, cx: &Context) -> Result<&mut Borrowed, Refusal> {
-        cx.link.check_alive()?;
-        // Grants end with their attempt, and a message with a handle can overtake the news of that.
-        if cx.link.was_ready() && !cx.link.is_open() {
-            return Err(Refusal::Ended);
-        }
-        let covers = |grant: &&mut Borrowed| {
-            let offset = handle.memory.address().checked_sub(grant.memory.address());
-            !grant.leaving
-                && offset.and_then(|at| grant.memory.slice(at, handle.len())) == Some(handle.memory)
-        };
-        self.borrowed.get_mut(handle.id.into()).filter(covers).ok_or(Refusal::NotGranted)
-    }
-
-    pub fn access(
-        &mut self,
-        key: Key,
-        handle: RemoteHandle,
-        (opcode, operands): (Opcode, [u64; 2]),
-        segments: &[Segment],
-        cx: &mut Context,
-    ) -> Result<(), Refusal> {
-        if opcode.is_atomic() && cx.link.is_open() && !has_atomics(cx) {
-            return Err(Refusal::AtomicsUnsupported);
-        }
-        let grant = self.covering(handle, cx)?;
-        if !grant.access.allows(opcode) {
-            return Err(Refusal::NotAllowed);
-        }
-        let length: u64 = segments.iter().map(|segment| u64::from(segment.length)).sum();
-        let length = u32::try_from(length).or(Err(Refusal::TooLong { length, limit: u32::MAX }))?;
-        if u64::from(length) > handle.len() {
-            return Err(Refusal::RemoteTooShort { length, available: handle.len() as u32 });
-        }
-        if opcode.is_atomic() && !Atomic::fits(handle.memory, segments.len() as u32, length.into())
-        {
-            return Err(Refusal::Misaligned);
-        }
-        grant.transfers += 1;
-        self.accesses += 1;
-        let mut transfer =
-            Transfer::new(key, Source::Grant(handle.id), opcode, segments, &[handle.memory]);
-        transfer.operands = operands;
-        cx.link.transfers.push(transfer);
-        cx.hub.set(key, Operation::Held(cx.link.id, Role::Access));
-
-        Ok(())
-    }
-
-    /// Posts no more of a transfer. Says whether any of it was left to post.
-    pub fn cancel_access(&mut self, key: Key, reason: Interruption, cx: &mut Context) -> bool {
-        let unfinished = cx.link.transfers.get_mut(key).filter(|transfer| transfer.has_more());
-        let Some(transfer) = unfinished else { return false };
-        transfer.interrupt(reason);
-        if let Some(transfer) = cx.link.transfers.finished(key)
-            && let Source::Grant(id) = transfer.source
-        {
-            self.accessed(id, &transfer, cx);
-        }
-        true
-    }
-
-    pub fn accessed(&mut self, id: u16, transfer: &Transfer, cx: &mut Context) {
-        let (key, result) = (transfer.key, transfer.error.map_or(Ok(()), Err));
-        cx.touch();
-        self.accesses -= 1;
-        cx.finish(key, Event::Transferred { connection: cx.link.id, key, result });
-        if let Some(grant) = self.borrowed.get_mut(id.into()) {
-            grant.transfers -= 1;
-            if grant.leaving {
-                self.give_up(id, cx);
-            }
-        }
-    }
-
-    pub fn release(&mut self, handle: RemoteHandle, cx: &mut Context) -> Result<(), Refusal> {
-        self.covering(handle, cx)?;
-        self.give_up(handle.id, cx);
-        cx.touch();
-        Ok(())
-    }
-
-    pub fn give_up(&mut self, id: u16, cx: &mut Context) {
-        let Some(grant) = self.borrowed.get_mut(id.into()) else { return };
-        grant.leaving = true;
-        if grant.transfers == 0 {
-            self.borrowed.take(id.into());
-            cx.link.tell(Frame::Release { id });
         }
     }
 }

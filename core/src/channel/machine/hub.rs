@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use crate::channel::matcher::{Posted, Seat, Unexpected};
 use crate::channel::parts::{Spares, Table};
-use crate::channel::{Envelope, Key};
+use crate::channel::{Copied, Envelope, Key};
 use crate::fifo::Fifo;
 use crate::id::ConnectionId;
 use crate::time::Instant;
@@ -34,6 +34,7 @@ pub(super) struct Hub {
     /// How many endpoint-wide probes have found nothing.
     pub misses: u64,
     pub spares: Spares,
+    pub copied: Copied,
 }
 
 /// Where to find an operation, so as to cancel it.
@@ -44,6 +45,8 @@ pub(super) enum Operation {
     Posted {
         capacity: u32,
     },
+    /// The same with room for nothing.
+    Watching,
     Held(ConnectionId, Role),
 }
 
@@ -75,7 +78,8 @@ pub(super) enum Patience {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Taker {
     pub key: Key,
-    pub capacity: u32,
+    /// `None` if it only watches.
+    pub capacity: Option<u32>,
     /// Its place among the posted receives, unless it is for a claimed message.
     pub seat: Option<Seat>,
 }
@@ -144,6 +148,7 @@ impl Hub {
             places: 0,
             misses: 0,
             spares: Spares::default(),
+            copied: Copied::default(),
         }
     }
 
@@ -184,28 +189,41 @@ impl Hub {
     }
 
     #[inline]
-    pub fn post_receive(&mut self, key: Key, capacity: u32, seat: Seat) {
-        self.set(key, Operation::Posted { capacity });
+    pub fn post_receive(&mut self, key: Key, capacity: Option<u32>, seat: Seat) {
+        self.set(
+            key,
+            capacity.map_or(Operation::Watching, |capacity| Operation::Posted { capacity }),
+        );
         self.posted.insert(key.0, seat);
     }
 
     /// Takes the oldest receive that fits, if that has room for `length` bytes. Its key is then free.
     #[inline(always)]
-    pub fn take_receive(&mut self, sender: u32, tag: u64, length: u32) -> Option<Taker> {
-        let mut room = 0;
-        let (key, seat) = self.posted.take_if(
+    pub fn take_receive(&mut self, sender: u32, tag: u64, length: u32) -> Option<Key> {
+        let (key, _) = self.posted.take_if(
             sender,
             tag,
             #[inline(always)]
             |key| match self.operations.get_mut(key as usize) {
                 Some(operation @ &mut Operation::Posted { capacity }) if length <= capacity => {
-                    (*operation, room) = (Operation::Free, capacity);
+                    *operation = Operation::Free;
                     true
                 }
                 _ => false,
             },
         )?;
-        Some(Taker { key: Key(key), capacity: room, seat: Some(seat) })
+        Some(Key(key))
+    }
+
+    /// The same, whatever room it has.
+    pub fn take_oldest(&mut self, sender: u32, tag: u64) -> Option<Taker> {
+        let (key, seat) = self.posted.take_if(sender, tag, |_| true)?;
+        let capacity = match self.operation(Key(key)) {
+            Operation::Posted { capacity } => Some(capacity),
+            _ => None,
+        };
+        self.set(Key(key), Operation::Free);
+        Some(Taker { key: Key(key), capacity, seat: Some(seat) })
     }
 
     pub fn envelope(&mut self, connection: ConnectionId, tag: u64, length: u32) -> Envelope {

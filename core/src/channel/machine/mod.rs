@@ -1,7 +1,7 @@
 //! The channels of one engine.
 //!
-//! A channel is six machines that own their fields: `sender`, `receiver`, `offers`, `grants`,
-//! `stream` and `liveness`. None knows another. They send through one `link`, and `wiring` gives
+//! A channel is seven machines that own their fields: `sender`, `receiver`, `offers`, `grants`,
+//! `borrowed`, `stream` and `liveness`. None knows another. They send through one `link`, and `wiring` gives
 //! each its part of what happens. Operations and waiting messages belong to the `hub`, since a
 //! receive can be for any channel.
 //!
@@ -9,6 +9,7 @@
 //! flush then sends whatever the state calls for, so acknowledgements and credits ride on the data
 //! of the same turn.
 
+mod borrowed;
 mod calls;
 mod context;
 mod grants;
@@ -31,7 +32,7 @@ use self::link::Link;
 use self::wiring::Channel;
 use super::parts::Transfers;
 use super::wire::Hello;
-use super::{ChannelConfig, Envelope, Key, Undelivered};
+use super::{ChannelConfig, Copied, Envelope, Key, Undelivered};
 use crate::engine::Raw;
 use crate::id::ConnectionId;
 use crate::time::WakeReason;
@@ -128,6 +129,10 @@ impl Channels {
     pub(crate) fn stored(&self) -> impl Iterator<Item = Envelope> {
         let stored = |it: &&Message| matches!(it.content, Content::Bytes(_));
         self.hub.messages.values().filter(stored).map(|message| message.envelope)
+    }
+
+    pub(crate) const fn copied(&self) -> Copied {
+        self.hub.copied
     }
 
     pub(crate) const fn arrivals(&self) -> u64 {

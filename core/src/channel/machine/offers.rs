@@ -6,9 +6,8 @@ use super::context::Context;
 use super::hub::{Operation, Role};
 use super::link::Origin;
 use crate::action::Access;
-use crate::channel::memory::Purpose;
-use crate::channel::parts::{Opening, Standing, Table};
-use crate::channel::wire::{Frame, OFFER_COST, RANGE_LIMIT, Violation};
+use crate::channel::parts::{Layout, Opening, Standing, Table};
+use crate::channel::wire::{Frame, Hello, OFFER_COST, PAGE_LIMIT, Violation, pages_of};
 use crate::channel::{Fate, Key};
 use crate::{Cause, WorkError};
 
@@ -21,6 +20,7 @@ pub(super) struct Offers {
     chunk_queued: bool,
     /// The bytes that it keeps of abandoned offers.
     copies: u64,
+    pages: usize,
 }
 
 impl Offers {
@@ -36,19 +36,21 @@ impl Offers {
         self.chunk_queued &= !chunk;
     }
 
-    pub fn offer(&mut self, tag: u64, key: Key, parts: &[u32], length: u32, cx: &mut Context) {
+    pub const fn pages(&self) -> usize {
+        self.pages
+    }
+
+    pub fn offer(&mut self, tag: u64, key: Key, layout: Layout<'_>, cx: &mut Context) {
+        let (length, count) = (layout.length() as u32, layout.parts().count());
         let mut offer = Opening::new(key, length, tag);
         // What cannot be exposed whole is offered without ranges, and the peer pulls it.
-        let parts = parts.iter().copied().filter(|&length| length > 0);
-        let serves_reads = cx.info().is_some_and(|info| info.reads.served > 0);
-        if serves_reads && parts.clone().count() <= RANGE_LIMIT {
-            let mut offset = 0;
-            for length in parts {
-                let context = Purpose::Opening { key, offset }.context();
-                if cx.raw.expose(cx.link.id, context, length, Access::RemoteRead).is_ok() {
-                    offer.exposing(offset);
-                }
-                offset += length;
+        let room = if cx.link.has(Hello::PAGES) { PAGE_LIMIT - self.pages } else { 0 };
+        if cx.info().is_some_and(|info| info.reads.served > 0) && pages_of(count) <= room {
+            (offer.pages, offer.readable) = (pages_of(count), layout.readable.to_vec());
+            self.pages += offer.pages;
+            if offer.readable.is_empty() && cx.raw.can_expose(cx.link.id, count).is_ok() {
+                // A part that is refused leaves the offer without ranges.
+                let _ = cx.expose(&mut offer, layout, Access::RemoteRead);
             }
         }
         let id = self.open.insert(offer) as u16;
@@ -101,6 +103,7 @@ impl Offers {
             cx.abort(Cause::Unresponsive);
             return Ok(());
         }
+        cx.hub.copied.sent += u64::from(offer.length);
         self.serving.replace((id, 0)).map_or(Ok(()), |_| Err(Violation::Order))
     }
 
@@ -158,6 +161,7 @@ impl Offers {
         if offer.is_closed() {
             self.copies -= offer.copy.as_ref().map_or(0, |copy| copy.len() as u64);
             cx.link.remove_offer(offer.length);
+            self.pages -= offer.pages;
             self.open.remove(id.into());
             cx.hub.offers -= 1;
         }
@@ -167,6 +171,10 @@ impl Offers {
         self.open.indices().for_each(|id| self.tend(id as u16, cx, Opening::cut_off));
     }
 
+    pub fn out_of_reach(&mut self, leaked: bool, cx: &mut Context) {
+        self.open.indices().for_each(|id| self.tend(id as u16, cx, |it| it.out_of_reach(leaked)));
+    }
+
     /// Takes back the buffer of an offer that the peer has not settled.
     ///
     /// The peer may yet pull it, so a copy stays, as long as those fit the backlog limit.
@@ -174,6 +182,10 @@ impl Offers {
         let Some(offer) = self.open.get_mut(id.into()).filter(|it| it.is_with_peer()) else {
             return;
         };
+        // Only the end of the queue pair keeps the peer from reading what has no key of its own.
+        if !offer.readable.is_empty() {
+            return cx.abort(Cause::Unresponsive);
+        }
         offer.abandon();
         if self.copies + u64::from(offer.length) <= cx.link.config.backlog_limit.into() {
             self.copies += u64::from(offer.length);

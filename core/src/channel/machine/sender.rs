@@ -53,7 +53,8 @@ impl Sender {
 
     #[cold]
     pub fn refuse(&mut self, cost: u32, link: &mut Link, hub: &mut Hub) -> Refusal {
-        link.check_alive().err().unwrap_or_else(|| {
+        let shut = link.farewell.is_shut().then_some(Refusal::ShutDown);
+        link.check_alive().err().or(shut).unwrap_or_else(|| {
             // Asking again must cause no work, or a caller that retries on every wake-up would spin.
             if self.turn.refuse(cost) {
                 link.touch(hub);

@@ -137,6 +137,11 @@ impl Stream {
         Ok(())
     }
 
+    /// Ends the outgoing stream of a channel that takes work, if there is one.
+    pub fn shut_down(&mut self, cx: &mut Context) -> Result<(), Refusal> {
+        if self.writer.absent { Ok(()) } else { self.end(cx) }
+    }
+
     /// Succeeds if the peer has all that was written, and otherwise sets out to learn when it does.
     /// `proven` says that the peer's device has it.
     pub fn sync(&mut self, proven: bool, cx: &mut Context) -> Result<(), Refusal> {
@@ -148,7 +153,9 @@ impl Stream {
             return Err(Refusal::Ended);
         }
         // Once a close has begun, the answer to this side's goodbye serves.
-        let asks = self.writer.peer_syncs && !self.writer.syncing && cx.link.is_accepting();
+        let goes_on = cx.link.is_accepting()
+            || (cx.link.is_open() && cx.link.farewell.is_shut() && !cx.link.farewell.has_begun());
+        let asks = self.writer.peer_syncs && !self.writer.syncing && goes_on;
         if asks {
             (self.writer.unsynced, self.writer.syncing) = (false, true);
             cx.link.mark(Frame::Sync, &mut cx.hub.spares, cx.raw.memory);

@@ -47,13 +47,17 @@ pub struct Opening<T> {
     pub error: Option<WorkError>,
     /// The bytes of an abandoned offer, for a peer that still pulls it.
     pub copy: Option<Vec<u8>>,
+    /// What it counts toward the limit on pages.
+    pub pages: usize,
+    /// Where it lies under keys that are not the channel's to revoke, while the peer can use those.
+    pub readable: Vec<RemoteMemory>,
     custody: Custody,
     /// The parts that are exposed and not being revoked, in order.
     parts: SmallVec<[Part; 1]>,
     /// Exposures that have neither succeeded nor failed.
     pending: SmallVec<[u32; 2]>,
     /// Exposures whose final event is due.
-    held: u8,
+    held: u32,
 }
 
 impl<T> Opening<T> {
@@ -65,6 +69,8 @@ impl<T> Opening<T> {
             standing: Standing::Private,
             error: None,
             copy: None,
+            pages: 0,
+            readable: Vec::new(),
             custody: Custody::Lent,
             parts: SmallVec::new(),
             pending: SmallVec::new(),
@@ -98,7 +104,7 @@ impl<T> Opening<T> {
 
     /// Where the peer can read all of it, or nothing if some part is not exposed.
     pub fn ranges(&self) -> impl Iterator<Item = RemoteMemory> {
-        let ranges = self.parts.iter().map(|part| part.remote);
+        let ranges = self.parts.iter().map(|part| part.remote).chain(self.readable.iter().copied());
         let whole = ranges.clone().map(RemoteMemory::len).sum::<u64>() == self.length.into();
         ranges.filter(move |_| whole)
     }
@@ -130,7 +136,16 @@ impl<T> Opening<T> {
 
     /// Its fate, at the one moment when the buffer can go back.
     pub fn take_outcome(&mut self) -> Option<Fate> {
-        self.fate().filter(|_| self.held == 0).inspect(|_| self.custody = Custody::Returned)
+        let done =
+            |&fate: &Fate| self.held == 0 && (fate != Fate::Unknown || self.readable.is_empty());
+        self.fate().filter(done).inspect(|_| self.custody = Custody::Returned)
+    }
+
+    /// The queue pair has been destroyed, or is `leaked`.
+    pub fn out_of_reach(&mut self, leaked: bool) {
+        if !core::mem::take(&mut self.readable).is_empty() && leaked {
+            self.error = Some(WorkError::Leaked);
+        }
     }
 
     /// Whether both the user and the peer are done with it.

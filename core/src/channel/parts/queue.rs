@@ -44,16 +44,28 @@ impl<T> Queue<T> {
         Some(item)
     }
 
+    pub fn get(&self, handle: u32) -> Option<&T> {
+        self.nodes.get(handle).map(|node| &node.item)
+    }
+
     pub fn get_mut(&mut self, handle: u32) -> Option<&mut T> {
         self.nodes.get_mut(handle).map(|node| &mut node.item)
     }
 
     /// The items with their handles, oldest first.
     pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        let mut next = self.first;
+        self.walk(self.first, |node| node.next)
+    }
+
+    /// Those that are older than the one of `handle`, newest first.
+    pub fn before(&self, handle: u32) -> impl Iterator<Item = (u32, &T)> {
+        self.walk(handle, |node| node.previous).skip(1)
+    }
+
+    fn walk(&self, mut at: u32, step: fn(&Node<T>) -> u32) -> impl Iterator<Item = (u32, &T)> {
         core::iter::from_fn(move || {
-            let node = self.nodes.get(next)?;
-            Some((core::mem::replace(&mut next, node.next), &node.item))
+            let node = self.nodes.get(at)?;
+            Some((core::mem::replace(&mut at, step(node)), &node.item))
         })
     }
 }

@@ -15,7 +15,8 @@ use crate::{Interruption, WorkError};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Source {
     Offer(u16),
-    Grant(u16),
+    /// A transfer of nothing needs no grant.
+    Grant(Option<u16>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -35,6 +36,8 @@ pub struct Transfer {
     outstanding: u8,
     /// Whether a piece has failed.
     holed: bool,
+    /// Whether its one piece is an empty read, and has yet to be posted.
+    knocks: bool,
 }
 
 impl Transfer {
@@ -59,7 +62,13 @@ impl Transfer {
             posted: 0,
             outstanding: 0,
             holed: false,
+            knocks: false,
         }
+    }
+
+    /// A transfer that only asks the peer's device for an answer.
+    pub fn knock(key: Key) -> Self {
+        Self { knocks: true, ..Self::new(key, Source::Grant(None), Opcode::Read, &[], &[]) }
     }
 
     /// The same without its first `start` bytes.
@@ -76,7 +85,7 @@ impl Transfer {
     }
 
     pub fn has_more(&self) -> bool {
-        self.error.is_none() && !self.local.is_empty() && !self.remote.is_empty()
+        self.error.is_none() && (self.knocks || !(self.local.is_empty() || self.remote.is_empty()))
     }
 
     fn is_over(&self) -> bool {
@@ -99,7 +108,9 @@ impl Transfer {
     }
 
     fn next(&self, limit: u32) -> Option<Piece> {
-        let (local, remote) = (self.local.last()?, self.remote.last()?);
+        let nothing = (&Segment::default(), &RemoteMemory::default());
+        let (local, remote) =
+            if self.knocks { nothing } else { (self.local.last()?, self.remote.last()?) };
         let length = u64::from(local.length.min(limit)).min(remote.len());
         self.error.is_none().then_some(Piece {
             key: self.key,
@@ -112,7 +123,7 @@ impl Transfer {
     }
 
     fn advance(&mut self, length: u32) {
-        self.posted = self.posted.saturating_add(length);
+        (self.posted, self.knocks) = (self.posted.saturating_add(length), false);
         if let Some(mut local) = self.local.pop().filter(|local| local.length > length) {
             local.address = local.address.wrapping_add(length.into());
             local.length -= length;
@@ -141,15 +152,24 @@ pub struct Piece {
 pub struct Transfers {
     queue: VecDeque<Transfer>,
     outstanding: u8,
-    /// The longest piece that this port takes.
-    pub limit: u32,
+    /// The lengths of the pieces that are under way, oldest first, and how much more may be.
+    lengths: VecDeque<u32>,
+    room: u32,
+    /// The longest piece.
+    limit: u32,
 }
 
 impl Transfers {
     /// How many pieces can be under way. The send queue has this many slots for them.
     pub const DEPTH: u8 = 16;
-    /// The longest piece.
-    pub const PIECE: u32 = 1 << 20;
+    const PIECE: u32 = 1 << 20;
+    /// The most bytes that those can hold.
+    pub const WIDEST: u32 = Self::DEPTH as u32 * Self::PIECE;
+
+    /// `window` bytes may be under way. It takes several pieces, so that the wire never waits for one.
+    pub fn open(&mut self, window: u32, longest_message: u32) {
+        (self.room, self.limit) = (window, longest_message.min(window / 4).clamp(1, Self::PIECE));
+    }
 
     pub const fn is_quiet(&self) -> bool {
         self.outstanding == 0
@@ -188,7 +208,7 @@ impl Transfers {
     pub fn issue(&mut self, mut post: impl FnMut(&Piece) -> Result<(), WorkError>) {
         for transfer in &mut self.queue {
             while let Some(piece) = transfer.next(self.limit) {
-                if self.outstanding == Self::DEPTH {
+                if self.outstanding == Self::DEPTH || piece.local.length > self.room {
                     return;
                 }
                 match post(&piece) {
@@ -196,6 +216,8 @@ impl Transfers {
                         transfer.advance(piece.local.length);
                         transfer.outstanding += 1;
                         self.outstanding += 1;
+                        self.room -= piece.local.length;
+                        self.lengths.push_back(piece.local.length);
                     }
                     Err(error) => transfer.stop(error),
                 }
@@ -213,6 +235,7 @@ impl Transfers {
             transfer.stop(error);
         }
         self.outstanding -= 1;
+        self.room += self.lengths.pop_front().unwrap_or(0);
     }
 
     /// Takes out the transfer of `key` if it is over.

@@ -1,7 +1,7 @@
 //! What a packet carries.
 //!
 //! Every frame starts with the same 16 bytes: a kind, an option byte, and fields of 16, 32 and 64
-//! bits whose meaning depends on the kind. The two kinds that describe memory add 8 more.
+//! bits whose meaning depends on the kind. The kinds that describe memory add 8 more.
 
 use core::ops::Range;
 
@@ -57,18 +57,22 @@ pub enum Frame {
     Resize { size: u32 },
     /// No packet after this one is longer than that.
     Resized,
+    /// The sender has no more messages, stream bytes or grants, and goes on receiving.
+    Shutdown,
+    /// Where the next part of the next grant lies.
+    Page { memory: RemoteMemory },
 }
 
 impl Frame {
-    /// The length of every frame but a range and a grant.
+    /// The length of every frame but a range, a page and a grant.
     pub const SHORT: usize = 16;
-    /// The length of those two.
+    /// The length of those.
     pub const LONG: usize = 24;
 
     /// Its length without payload.
     #[inline]
     pub const fn length(&self) -> usize {
-        if matches!(self, Self::Range { .. } | Self::Grant { .. }) {
+        if matches!(self, Self::Range { .. } | Self::Page { .. } | Self::Grant { .. }) {
             Self::LONG
         } else {
             Self::SHORT
@@ -118,13 +122,15 @@ impl Frame {
             Self::Overrun { limit } => (19, 0, 0, limit, 0),
             Self::Resize { size } => (20, 0, 0, size, 0),
             Self::Resized => (21, 0, 0, 0, 0),
+            Self::Shutdown => (22, 0, 0, 0, 0),
+            Self::Page { memory } => (23, 0, 0, memory.key(), memory.address()),
         };
         let head = &mut bytes[..Self::SHORT];
         head[..2].copy_from_slice(&[kind, option]);
         head[2..4].copy_from_slice(&small.to_le_bytes());
         head[4..8].copy_from_slice(&medium.to_le_bytes());
         head[8..].copy_from_slice(&large.to_le_bytes());
-        if let Self::Range { memory } | Self::Grant { memory, .. } = self {
+        if let Self::Range { memory } | Self::Page { memory } | Self::Grant { memory, .. } = self {
             bytes[Self::SHORT..Self::LONG].copy_from_slice(&memory.len().to_le_bytes());
         }
     }
@@ -166,7 +172,9 @@ impl Frame {
             (19, 0) => Self::Overrun { limit: medium },
             (20, 0) => Self::Resize { size: medium },
             (21, 0) => Self::Resized,
-            (1..=21, _) => return Err(Violation::Flags),
+            (22, 0) => Self::Shutdown,
+            (23, 0) => Self::Page { memory: memory()? },
+            (1..=23, _) => return Err(Violation::Flags),
             (kind, _) => return Err(Violation::Kind(kind)),
         })
     }

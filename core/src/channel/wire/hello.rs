@@ -38,8 +38,13 @@ impl Hello {
     pub const ATOMICS: u16 = 2;
     /// The feature that adds the frames `Resize` and `Resized`.
     pub const RESIZING: u16 = 4;
+    /// The feature that adds the frame `Shutdown`.
+    pub const HALF_CLOSE: u16 = 8;
+    /// The feature that adds the frame `Page`, and lets an offer have many ranges.
+    pub const PAGES: u16 = 16;
     /// All that this release has.
-    pub const FEATURES: u16 = Self::NOTICES | Self::ATOMICS | Self::RESIZING;
+    pub const FEATURES: u16 =
+        Self::NOTICES | Self::ATOMICS | Self::RESIZING | Self::HALF_CLOSE | Self::PAGES;
     /// How many bytes of the user's a hello can carry.
     pub const DATA_LIMIT: usize = 16;
     /// The shortest receive that a side may post.

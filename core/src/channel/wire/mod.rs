@@ -24,8 +24,16 @@ use crate::action::Access;
 /// How many offers, and how many grants, one side can have open. Their ids lie below this.
 pub const OPEN_LIMIT: u16 = 1024;
 
-/// How many ranges one offer can have.
+/// How many ranges any offer can have.
 pub const RANGE_LIMIT: usize = 16;
+
+/// How many the open offers with more than that can have together. The same for the pages of grants.
+pub const PAGE_LIMIT: usize = 1 << 16;
+
+/// What an offer with so many ranges counts toward [`PAGE_LIMIT`].
+pub(super) const fn pages_of(ranges: usize) -> usize {
+    if ranges > RANGE_LIMIT { ranges } else { 0 }
+}
 
 /// What a message takes from the message budget besides its payload.
 pub const MESSAGE_COST: u32 = 64;

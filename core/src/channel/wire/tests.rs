@@ -131,6 +131,7 @@ fn every_frame_has_its_golden_bytes() {
         (Frame::Overrun { limit: 1 << 20 }, "13 00 0000 00001000 0000000000000000"),
         (Frame::Resize { size: 4096 }, "14 00 0000 00100000 0000000000000000"),
         (Frame::Resized, "15 00 0000 00000000 0000000000000000"),
+        (Frame::Shutdown, "16 00 0000 00000000 0000000000000000"),
     ];
     for (frame, text) in golden {
         let mut bytes = alloc::vec![0xff; frame.length()];
@@ -154,7 +155,7 @@ fn a_packet_yields_its_frames_and_stops_at_a_false_length() {
 fn unknown_kinds_options_and_wrapping_ranges_are_refused() {
     let decode = |text| Frame::decode(&hex(text));
     assert_eq!(decode("00 00 0000 00000000 0000000000000000"), Err(Violation::Kind(0)));
-    assert_eq!(decode("16 00 0000 00000000 0000000000000000"), Err(Violation::Kind(22)));
+    assert_eq!(decode("18 00 0000 00000000 0000000000000000"), Err(Violation::Kind(24)));
     assert_eq!(decode("01 01 0000 00000000 0000000000000000"), Err(Violation::Flags));
     let wrapping = "05 00 0000 00000000 ffffffffffffffff 0100000000000000";
     assert_eq!(decode(wrapping), Err(Violation::Length));

@@ -1,6 +1,7 @@
 //! Channels.
 
 mod breaks;
+mod calls;
 mod cancelling;
 mod devices;
 mod fairness;
@@ -9,7 +10,7 @@ mod impostor;
 mod lifecycle;
 mod misuse;
 mod models;
-mod rpc;
+mod pages;
 mod sizes;
 mod violations;
 

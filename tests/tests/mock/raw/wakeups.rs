@@ -136,7 +136,8 @@ fn one_edge_is_enough_for_any_number_of_events_and_a_spurious_one_does_nothing()
         host.inject(Notice::Device { device, event: DeviceEvent::PortUp(1) });
     }
     host.network().strike(Fault::PortDown { host: host.id(), device: 0 });
-    let event = rig[client].poll_event();
+    let mut events = std::iter::from_fn(|| rig[client].poll_event());
+    let event = events.find(|event| !matches!(event, Event::Device { .. }));
     assert!(matches!(event, Some(Event::Ended { cause: Cause::PortDown, .. })), "{event:?}");
     Ok(())
 }

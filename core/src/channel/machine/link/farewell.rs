@@ -2,6 +2,8 @@
 //!
 //! A disconnect aborts whatever is still on its way, so neither side disconnects until it knows
 //! that both goodbyes have arrived. Each goodbye follows all of its sender's data.
+//!
+//! Before that, a side may *shut down*: it sends no more, and the other direction goes on.
 
 use core::mem::replace;
 
@@ -15,6 +17,10 @@ pub(in crate::channel::machine) struct Farewell {
     said: bool,
     finished: bool,
     overrun: bool,
+    shut: bool,
+    said_shut: bool,
+    /// Whether the peer has shut down or said goodbye.
+    peer_done: bool,
 }
 
 impl Farewell {
@@ -25,7 +31,37 @@ impl Farewell {
 
     /// The peer's goodbye has arrived.
     pub const fn hear(&mut self) {
-        self.heard = true;
+        (self.heard, self.peer_done) = (true, true);
+        // Both sides are done, so the close is this side's as much as the peer's.
+        self.asked |= self.shut;
+    }
+
+    /// This side's user will send no more.
+    pub const fn shut(&mut self) {
+        self.shut = true;
+    }
+
+    /// This side says so, if it is to.
+    pub const fn say_shut(&mut self) -> bool {
+        self.shut && !replace(&mut self.said_shut, true)
+    }
+
+    /// The peer has said so.
+    pub const fn hear_shut(&mut self) {
+        self.peer_done = true;
+    }
+
+    pub const fn is_shut(self) -> bool {
+        self.shut
+    }
+
+    pub const fn is_peer_done(self) -> bool {
+        self.peer_done
+    }
+
+    /// Whether either direction has been ended on purpose.
+    pub const fn is_leaving(self) -> bool {
+        self.asked | self.shut | self.peer_done
     }
 
     /// This side says goodbye.

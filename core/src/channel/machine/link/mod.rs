@@ -101,8 +101,8 @@ impl Link {
     }
 
     pub fn open(&mut self, hello: &Hello, info: &Info) {
-        self.transfers.limit =
-            info.attachment.map_or(0, |port| port.max_message).clamp(1, Transfers::PIECE);
+        self.transfers
+            .open(self.config.in_flight(), info.attachment.map_or(0, |it| it.max_message));
         self.features = hello.features & self.config.features;
         // On iWARP the acceptor can send nothing until it has received.
         self.answering = info.role == Role::Connector;
@@ -165,7 +165,7 @@ impl Link {
     /// Whether no message will arrive any more.
     #[inline]
     pub const fn is_exhausted(&self) -> bool {
-        self.over || self.farewell.is_heard()
+        self.over || self.farewell.is_peer_done()
     }
 
     /// Why nothing can be accepted, now or later, if that is so.

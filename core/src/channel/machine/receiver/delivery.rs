@@ -1,6 +1,5 @@
 //! A receive and the message that it has matched, until that is handed over.
 //!
-//! A channel hands over in the order of matching, so a small message waits for a large one before it.
 //! A message is consumed only then: until that moment the match can be undone.
 
 use super::{Delivery, Progress, Receiver};
@@ -12,13 +11,14 @@ use crate::channel::machine::hub::{Content, Message, Operation, Role, Taker};
 impl Receiver {
     /// Matches a message with a receive that has room for it.
     pub fn assign(&mut self, message: u32, taker: Taker, cx: &mut Context) {
-        let remote = cx.hub.messages.get(message).and_then(Message::offer);
+        let Some(stored) = cx.hub.messages.get(message) else { return };
+        let (remote, tag) = (stored.offer(), stored.envelope.tag);
         let progress = match remote {
             None => Progress::Ready,
             Some(_) if cx.link.is_open() => Progress::Fetching,
             Some(_) => Progress::Failed { leaked: false },
         };
-        let delivery = Delivery { taker, message, progress };
+        let delivery = Delivery { taker, message, tag, progress };
         if progress != Progress::Fetching && self.deliveries.is_empty() {
             return self.hand_over(delivery, cx);
         }
@@ -31,6 +31,7 @@ impl Receiver {
         if self.deferred || !self.pulls.is_empty() {
             cx.touch();
         }
+        self.hand_over_ready(cx);
     }
 
     pub(super) fn take_delivery(&mut self, handle: u32) -> Option<Delivery> {
@@ -40,24 +41,20 @@ impl Receiver {
     }
 
     pub fn hand_over_ready(&mut self, cx: &mut Context) {
-        if !self.deliveries.is_empty() {
-            self.hand_over_front(cx);
+        if self.deliveries.has_due() {
+            self.hand_over_free(cx);
         }
     }
 
     #[inline(never)]
-    fn hand_over_front(&mut self, cx: &mut Context) {
-        while let Some((handle, progress)) =
-            { self.deliveries.iter().next().map(|(handle, first)| (handle, first.progress)) }
-            && progress != Progress::Fetching
-            && let Some(first) = self.take_delivery(handle)
-        {
-            self.hand_over(first, cx);
+    fn hand_over_free(&mut self, cx: &mut Context) {
+        while let Some(free) = self.deliveries.next_free().and_then(|it| self.take_delivery(it)) {
+            self.hand_over(free, cx);
         }
     }
 
     fn hand_over(&mut self, delivery: Delivery, cx: &mut Context) {
-        let Delivery { taker: Taker { key, .. }, message, progress } = delivery;
+        let Delivery { taker: Taker { key, .. }, message, progress, .. } = delivery;
         let Some(Message { envelope, content, .. }) = self.consume(message, cx) else {
             return;
         };

@@ -25,7 +25,7 @@ impl Receiver {
     /// Starts a fetch, if a receive waits for the offer and none is under way.
     pub(super) fn start_fetch(&mut self, id: u16, cx: &mut Context) -> Option<()> {
         let offered = self.offered.get(id.into()).filter(|it| it.fetch == Fetch::Idle)?;
-        let delivery = *self.deliveries.get_mut(offered.delivery?)?;
+        let delivery = *self.deliveries.get(offered.delivery?)?;
         if delivery.progress != Progress::Fetching || !cx.link.is_open() {
             return None;
         }
@@ -46,7 +46,7 @@ impl Receiver {
         let Operation::Held(_, Role::Delivery(handle)) = cx.hub.operation(key) else {
             return None;
         };
-        let id = cx.hub.messages.get(self.deliveries.get_mut(handle)?.message)?.offer()?;
+        let id = cx.hub.messages.get(self.deliveries.get(handle)?.message)?.offer()?;
         let offered = self.offered.get_mut(id.into())?;
         let reach: u64 = segments.iter().map(|segment| u64::from(segment.length)).sum();
         // The keys of an offer that was withdrawn may be revoked at any moment.
@@ -96,9 +96,8 @@ impl Receiver {
     }
 
     pub(super) fn fetched(&mut self, id: u16, progress: Progress) {
-        let handle = self.offered.get(id.into()).and_then(|offered| offered.delivery);
-        if let Some(delivery) = handle.and_then(|handle| self.deliveries.get_mut(handle)) {
-            delivery.progress = progress;
+        if let Some(handle) = self.offered.get(id.into()).and_then(|offered| offered.delivery) {
+            self.deliveries.advance(handle, progress);
         }
     }
 
@@ -141,6 +140,7 @@ impl Receiver {
             _ => {}
         }
         self.pulled += payload.len() as u32;
+        cx.hub.copied.received += payload.len() as u64;
         self.lag.count(payload.len() as u32);
         if self.pulled == offered.length {
             self.pulled = 0;

@@ -10,9 +10,9 @@ use crate::channel::{Claim, Envelope, Key, ReceiveError};
 
 /// Whether a receive can take `message`. If not, it ends here and the message is kept for a longer one.
 fn has_room(taker: Taker, message: u32, cx: &mut Context) -> bool {
-    let too_long = |it: &&mut Message| it.envelope.length > taker.capacity;
+    let too_long = |it: &&mut Message| Some(it.envelope.length) > taker.capacity;
     match cx.hub.messages.get_mut(message).filter(too_long) {
-        Some(message) if message.content != Content::Lost => {
+        Some(message) if message.content != Content::Lost || taker.capacity.is_none() => {
             message.interest = Interest::Promised;
             let error = ReceiveError::Truncated(message.envelope);
             cx.received(taker.key, Err(error), false);
@@ -23,9 +23,13 @@ fn has_room(taker: Taker, message: u32, cx: &mut Context) -> bool {
 }
 
 impl Receiver {
-    /// Checks that a message, an offer or a goodbye can begin here.
-    pub(super) fn between_messages(&self, cx: &Context) -> Result<(), Violation> {
-        if self.assembly.is_some() || cx.link.farewell.is_heard() || !self.ranges.is_empty() {
+    fn is_mid_message(&self) -> bool {
+        self.assembly.is_some() || !self.ranges.is_empty()
+    }
+
+    /// Checks that a message, an offer or a shutdown can begin here.
+    pub fn between_messages(&self, cx: &Context) -> Result<(), Violation> {
+        if self.is_mid_message() || cx.link.farewell.is_peer_done() {
             return Err(Violation::Order);
         }
         Ok(())
@@ -49,7 +53,7 @@ impl Receiver {
         if payload.len() == length as usize
             && self.deliveries.is_empty()
             && self.lag.aside.is_none()
-            && let Some(Taker { key, .. }) = cx.hub.take_receive(cx.link.peer(), tag, length)
+            && let Some(key) = cx.hub.take_receive(cx.link.peer(), tag, length)
         {
             let envelope = cx.hub.envelope(cx.link.id, tag, length);
             self.arrived = self.arrived.wrapping_add(1);
@@ -75,7 +79,9 @@ impl Receiver {
     }
 
     pub fn on_goodbye(&mut self, cx: &mut Context) -> Result<(), Violation> {
-        self.between_messages(cx)?;
+        if self.is_mid_message() || cx.link.farewell.is_heard() {
+            return Err(Violation::Order);
+        }
         self.arrived = self.arrived.wrapping_add(1);
         Ok(())
     }
@@ -130,7 +136,7 @@ impl Receiver {
         if let Some(aside) = &mut self.lag.aside {
             return aside.push(message);
         }
-        while let Some(taker) = cx.hub.take_receive(cx.link.peer(), envelope.tag, 0) {
+        while let Some(taker) = cx.hub.take_oldest(cx.link.peer(), envelope.tag) {
             if has_room(taker, message, cx) {
                 return self.assign(message, taker, cx);
             }

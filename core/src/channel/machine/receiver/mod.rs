@@ -1,7 +1,7 @@
 //! The peer's messages, from their arrival until the program has them.
 //!
-//! `messages` stores and routes them, `delivery` holds a match until it is handed over, `offered`
-//! and `fetch` are the receiving half of a rendezvous, and `backlog` and `lag` keep an idle program
+//! `messages` stores and routes them, `delivery` holds a match until `order` lets it be handed over,
+//! `offered` and `fetch` are the receiving half of a rendezvous, and `backlog` and `lag` keep an idle program
 //! and a slow sender from holding anybody up.
 
 mod backlog;
@@ -10,6 +10,7 @@ mod fetch;
 mod lag;
 mod messages;
 mod offered;
+mod order;
 
 use alloc::collections::{BTreeSet, VecDeque};
 use alloc::vec::Vec;
@@ -18,16 +19,16 @@ use smallvec::SmallVec;
 
 use self::backlog::Backlog;
 use self::lag::Lag;
+use self::order::Deliveries;
 use super::context::Context;
 use super::hub::Taker;
 use crate::channel::Key;
-use crate::channel::parts::{Queue, Table};
+use crate::channel::parts::Table;
 use crate::work::RemoteMemory;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Default)]
 pub(super) struct Receiver {
-    /// Matched messages that have not been handed over, in the order of their matching.
-    deliveries: Queue<Delivery>,
+    deliveries: Deliveries,
     /// The place and number of each claimed message.
     claims: BTreeSet<(u64, u32)>,
     backlog: Backlog,
@@ -46,6 +47,8 @@ pub(super) struct Receiver {
     /// The peer's offers, and the ranges of its next one.
     offered: Table<Offered>,
     ranges: SmallVec<[RemoteMemory; 1]>,
+    /// What those offers count toward the limit on pages.
+    pages: usize,
     /// The offers to pull, of which only the first has been asked for, and how much of that has come.
     pulls: VecDeque<u16>,
     pulled: u32,
@@ -65,6 +68,7 @@ struct Assembly {
 struct Delivery {
     taker: Taker,
     message: u32,
+    tag: u64,
     progress: Progress,
 }
 

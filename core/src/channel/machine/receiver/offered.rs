@@ -5,14 +5,15 @@ use alloc::vec::Vec;
 use super::{Fetch, Offered, Progress, Receiver, Sink};
 use crate::channel::machine::context::Context;
 use crate::channel::machine::hub::{Content, Interest, Message};
-use crate::channel::wire::{Frame, OFFER_COST, OPEN_LIMIT, RANGE_LIMIT, Violation};
+use crate::channel::wire::{Frame, Hello, OFFER_COST, OPEN_LIMIT, PAGE_LIMIT, Violation, pages_of};
 use crate::work::RemoteMemory;
 
 impl Receiver {
     pub fn on_range(&mut self, range: RemoteMemory, cx: &Context) -> Result<(), Violation> {
+        let room = if cx.link.has(Hello::PAGES) { PAGE_LIMIT - self.pages } else { 0 };
         if self.assembly.is_some()
-            || cx.link.farewell.is_heard()
-            || self.ranges.len() == RANGE_LIMIT
+            || cx.link.farewell.is_peer_done()
+            || pages_of(self.ranges.len() + 1) > room
         {
             return Err(Violation::Order);
         }
@@ -39,6 +40,7 @@ impl Receiver {
         }
         cx.link.budget.charge(OFFER_COST)?;
         let message = self.keep(tag, length, OFFER_COST, Content::Offer(id), cx);
+        self.pages += pages_of(ranges.len());
         self.offered.put(id.into(), Offered { message, length, ranges, ..Offered::default() });
         self.route(message, cx);
         Ok(())
@@ -58,7 +60,7 @@ impl Receiver {
         if let Some(&Offered { fetch: Fetch::Idle, verdict: Some(taken), .. }) =
             self.offered.get(id.into())
         {
-            self.offered.take(id.into());
+            self.pages -= self.offered.take(id.into()).map_or(0, |it| pages_of(it.ranges.len()));
             if cx.link.is_open() {
                 cx.link.tell(Frame::Settle { id, taken });
             }
@@ -108,12 +110,9 @@ impl Receiver {
         cx.hub.locating.retain(|&(connection, _)| connection != cx.link.id);
         self.pulls.clear();
         self.assembly = None;
-        let waiting: Vec<_> = self.deliveries.iter().map(|(handle, _)| handle).collect();
-        for handle in waiting {
-            let delivery = self.deliveries.get_mut(handle);
-            if let Some(delivery) = delivery.filter(|it| it.progress == Progress::Fetching) {
-                delivery.progress = Progress::Failed { leaked: false };
-            }
+        let fetching = self.deliveries.iter().filter(|(_, it)| it.progress == Progress::Fetching);
+        for handle in fetching.map(|(handle, _)| handle).collect::<Vec<_>>() {
+            self.deliveries.advance(handle, Progress::Failed { leaked: false });
         }
         self.hand_over_ready(cx);
         for id in self.offered.indices() {

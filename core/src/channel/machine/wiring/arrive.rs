@@ -7,7 +7,7 @@ use crate::channel::machine::context::Context;
 use crate::channel::parts::Direction;
 use crate::channel::wire::{Frame, Frames, Header, Hello, OPEN_LIMIT, Violation};
 
-/// More control frames than this wait only if the peer reuses ids before it has been answered.
+/// Pages aside, more control frames than this wait only if the peer reuses ids before it has been answered.
 const CONTROL_LIMIT: usize = 8 * OPEN_LIMIT as usize;
 
 impl Channel {
@@ -46,7 +46,13 @@ impl Channel {
                 self.on_frame(frame, &packet[payload], cx)?;
             }
         }
-        if cx.link.outgoing.control.len() > CONTROL_LIMIT { Err(Violation::Credit) } else { Ok(()) }
+        let waiting = cx.link.outgoing.control.len();
+        if waiting > CONTROL_LIMIT
+            && waiting > CONTROL_LIMIT + self.offers.pages() + self.grants.pages()
+        {
+            return Err(Violation::Credit);
+        }
+        Ok(())
     }
 
     #[inline(never)]
@@ -68,10 +74,15 @@ impl Channel {
             Frame::Chunk { .. } => self.receiver.on_chunk(payload, cx)?,
             Frame::Withdraw { id } => self.receiver.on_withdraw(id, cx),
             Frame::Settle { id, taken } => self.offers.on_settle(id, taken, cx)?,
-            Frame::Grant { id, memory, access } => self.grants.on_grant(id, memory, access, cx)?,
-            Frame::Recall { id } => self.grants.give_up(id, cx),
+            Frame::Page { memory } => self.borrowed.on_page(memory, cx)?,
+            Frame::Grant { id, memory, access } => {
+                self.borrowed.on_grant(id, memory, access, cx)?
+            }
+            Frame::Recall { id } => self.borrowed.give_up(id, cx),
             Frame::Release { id } => self.grants.on_release(id, cx)?,
             Frame::Reclaim { count } => cx.link.window.reclaim(count),
+            Frame::Shutdown if !cx.link.has(Hello::HALF_CLOSE) => return Err(Violation::Order),
+            Frame::Shutdown => self.on_shutdown(cx)?,
             Frame::Goodbye => self.on_goodbye(cx)?,
             Frame::Finish => self.on_finish(cx)?,
             Frame::Sync | Frame::Synced | Frame::Overrun { .. } if !cx.link.has(Hello::NOTICES) => {

@@ -31,7 +31,7 @@ impl Channel {
             }
             Role::Offer(id) => self.offers.withdraw(id, cx),
             Role::Grant(id) => self.grants.recall(id, reason, cx),
-            Role::Access => self.grants.cancel_access(key, reason, cx),
+            Role::Access => self.borrowed.cancel_access(key, reason, cx),
         };
         if cx.hub.operation(key) != Operation::Free && !cx.hub.is_cancelled(key) {
             give_grace(key, reason, cx.now() + cx.link.config.stall_timeout, cx);

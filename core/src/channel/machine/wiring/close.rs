@@ -1,8 +1,9 @@
-//! What the machines do in a graceful close.
+//! What the machines do in a graceful close, of one direction or of both.
 
 use super::Channel;
+use crate::channel::Event;
 use crate::channel::machine::context::Context;
-use crate::channel::wire::{Frame, Violation};
+use crate::channel::wire::{Frame, Hello, Violation};
 use crate::time::WakeReason;
 use crate::{Cause, Refusal};
 
@@ -20,6 +21,33 @@ impl Channel {
             cx.link.cut();
             cx.raw.close(cx.link.id);
         }
+        Ok(())
+    }
+
+    pub fn shut_down(&mut self, cx: &mut Context) -> Result<(), Refusal> {
+        // A goodbye, which this side is then bound to send, says it too.
+        if cx.link.farewell.is_shut() || cx.link.farewell.has_begun() {
+            return Ok(());
+        } else if !cx.link.is_accepting() {
+            return Err(self.sender.refuse(0, cx.link, cx.hub));
+        } else if !cx.link.has(Hello::HALF_CLOSE) {
+            return Err(Refusal::PeerTooOld);
+        }
+        self.stream.shut_down(cx)?;
+        cx.link.farewell.shut();
+        cx.link.stop_accepting();
+        // Whoever waits to send must learn that it never will.
+        cx.say_writable();
+        cx.touch();
+        Ok(())
+    }
+
+    pub(super) fn on_shutdown(&mut self, cx: &mut Context) -> Result<(), Violation> {
+        self.receiver.between_messages(cx)?;
+        cx.link.farewell.hear_shut();
+        self.stream.on_end(cx);
+        self.receiver.fail_receives(cx);
+        cx.emit(Event::PeerShutDown { connection: cx.link.id });
         Ok(())
     }
 
@@ -43,10 +71,16 @@ impl Channel {
         Ok(())
     }
 
-    /// Says goodbye, and then that it is over, as soon as each is true.
+    /// Says that this side has shut down, then goodbye, and then that it is over, as soon as each is true.
     #[inline(never)]
     pub(super) fn take_leave(&mut self, cx: &mut Context) {
-        if self.offers.is_empty() && self.grants.is_quiet() && cx.link.farewell.say() {
+        if self.offers.is_empty() && cx.link.farewell.say_shut() {
+            cx.link.mark(Frame::Shutdown, &mut cx.hub.spares, cx.raw.memory);
+        }
+        if !cx.link.farewell.has_begun() {
+            return;
+        }
+        if self.offers.is_empty() && self.borrowed.is_quiet() && cx.link.farewell.say() {
             cx.link.mark(Frame::Goodbye, &mut cx.hub.spares, cx.raw.memory);
             cx.link.outgoing.open.numbered += 1;
             cx.link.outgoing.open.urgent = true;

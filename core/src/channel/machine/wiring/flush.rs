@@ -50,7 +50,7 @@ impl Channel {
                 self.receiver.hand_over_ready(cx);
             }
             self.post_receives(cx);
-            if cx.link.farewell.has_begun() {
+            if cx.link.farewell.is_leaving() {
                 self.take_leave(cx);
             }
             // A writer that is still short tells the peer so again, in one of these packets.
@@ -148,15 +148,19 @@ impl Channel {
     #[inline(never)]
     pub fn issue(&mut self, cx: &mut Context) {
         self.liveness.knock(cx);
-        let id = cx.link.id;
+        let (id, anywhere) = (cx.link.id, cx.link.blocks.segment(Direction::Outbound, 0, 0));
         cx.link.transfers.issue(|piece| {
             let local = [piece.local];
             // The user's memory may be of a kind that the CPU cannot read, so it never goes inline.
             let (remote, operands) = (piece.remote, piece.operands);
             let work = Work { remote, operands, opaque: true, ..Work::new(piece.opcode, &local) };
             let context = Purpose::Piece { key: piece.key, offset: piece.offset }.context();
-            match cx.raw.poster(id).and_then(|mut poster| poster.post(&work, context)) {
-                Ok(_) => Ok(()),
+            let posted = cx.raw.poster(id).and_then(|mut poster| match piece.local.length {
+                0 => poster.knock(anywhere, context),
+                _ => poster.post(&work, context).map(drop),
+            });
+            match posted {
+                Ok(()) => Ok(()),
                 Err(Refusal::ReadsUnsupported) => Err(WorkError::ReadsUnsupported),
                 Err(_) => Err(WorkError::NotPosted),
             }
@@ -168,7 +172,7 @@ impl Channel {
         while let Some(transfer) = cx.link.transfers.next_finished() {
             match transfer.source {
                 Source::Offer(id) => self.receiver.on_read(id, &transfer, cx),
-                Source::Grant(id) => self.grants.accessed(id, &transfer, cx),
+                Source::Grant(id) => self.borrowed.accessed(id, &transfer, cx),
             }
         }
     }

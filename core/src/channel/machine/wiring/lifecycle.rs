@@ -29,7 +29,9 @@ impl Channel {
                 self.ended(cause, retrying, cx);
                 self.reap(cx);
             }
-            Event::Released { retry_at, .. } => {
+            Event::Released { retry_at, ref leaked, .. } => {
+                self.offers.out_of_reach(!leaked.is_empty(), cx);
+                self.grants.out_of_reach(!leaked.is_empty(), cx);
                 self.released = retry_at.is_none();
                 if self.released {
                     self.conclude(cx);
@@ -94,7 +96,7 @@ impl Channel {
         }
         self.receiver.renew(cx);
         self.sender.renew(&cx.link.config);
-        (self.offers, self.grants, self.liveness) = Default::default();
+        (self.offers, self.grants, self.borrowed, self.liveness) = Default::default();
         (self.receives, self.listening, self.reviewing) = (0, false, false);
         cx.link.renew();
     }
@@ -145,7 +147,7 @@ impl Channel {
     fn ended(&mut self, mut cause: Box<Cause>, mut retrying: bool, cx: &mut Context) {
         let connection = cx.link.id;
         cx.link.farewell.explain(&mut cause, self.is_even(cx), cx.backlog_full());
-        if retrying && cx.link.farewell.has_begun() {
+        if retrying && cx.link.farewell.is_leaving() {
             // If the next attempt has already been promised, it ends with events of its own.
             retrying = cx.raw.state(connection) == State::Init;
             cx.raw.close(connection);
@@ -185,7 +187,7 @@ impl Channel {
                     self.offers.tend(id, cx, |offer| offer.exposed(offset, exposure, remote))
                 }
                 Operation::Held(_, Role::Grant(id)) => {
-                    self.grants.announce(id, exposure, remote, cx)
+                    self.grants.exposed(id, offset, exposure, remote, cx)
                 }
                 _ => {}
             },
@@ -209,7 +211,7 @@ impl Channel {
                 Operation::Held(_, Role::Offer(id)) => {
                     self.offers.tend(id, cx, |offer| offer.revoked(offset, result))
                 }
-                Operation::Held(_, Role::Grant(id)) => self.grants.revoked(id, result, cx),
+                Operation::Held(_, Role::Grant(id)) => self.grants.revoked(id, offset, result, cx),
                 _ => {}
             },
             _ => {}

@@ -8,6 +8,7 @@ mod lifecycle;
 
 use core::time::Duration;
 
+use super::borrowed::Borrowed;
 use super::context::Context;
 use super::grants::Grants;
 use super::link::Link;
@@ -17,7 +18,7 @@ use super::receiver::Receiver;
 use super::sender::Sender;
 use super::stream::Stream;
 use crate::Refusal;
-use crate::channel::parts::Cargo;
+use crate::channel::parts::{Cargo, Layout};
 use crate::channel::wire::OFFER_COST;
 use crate::channel::{ChannelConfig, Key, Undelivered};
 use crate::time::WakeReason;
@@ -31,6 +32,7 @@ pub(super) struct Channel {
     pub receiver: Receiver,
     pub offers: Offers,
     pub grants: Grants,
+    pub borrowed: Borrowed,
     pub stream: Stream,
     pub liveness: Liveness,
     /// Receives for packets whose final event is due.
@@ -65,16 +67,16 @@ impl Channel {
         &mut self,
         tag: u64,
         key: Key,
-        parts: &[u32],
+        layout: Layout<'_>,
         cx: &mut Context,
     ) -> Result<(), Refusal> {
-        let length = parts.iter().copied().map(u64::from).sum();
+        let length = layout.length();
         if self.sender.is_eager(length)? {
             self.sender.send(tag, length, Some(key), cx.link, cx.hub, cx.raw.memory)?;
             self.sender.track(key, cx);
         } else {
             self.sender.admit(OFFER_COST, cx.link, cx.hub)?;
-            self.offers.offer(tag, key, parts, length as u32, cx);
+            self.offers.offer(tag, key, layout, cx);
         }
         Ok(())
     }

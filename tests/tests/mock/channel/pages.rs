@@ -1,0 +1,124 @@
+//! Pages and batches when something goes wrong, and what waits for them.
+
+use std::time::Duration;
+
+use verbatim_core::channel::wire::{Frame, Header, Hello, Violation};
+use verbatim_mock::{DeviceSpec, Fault, Profile};
+use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, Piece, PieceError};
+use verbatim_rdma::{
+    Access, CancelToken, Cause, Error, Interruption, Refusal, RemoteMemory, WorkError,
+};
+use verbatim_tests::channel::grants::lend;
+use verbatim_tests::channel::pages::{batch, scattered};
+use verbatim_tests::channel::{A, B, Pair, pattern};
+
+use super::impostor::{self, hello, packet, say};
+use super::{MOMENT, everywhere};
+
+#[test]
+fn a_small_reply_waits_for_at_most_a_mebibyte_of_a_large_transfer() {
+    const LARGE: usize = 32 << 20;
+    const RATE: u64 = 1 << 30;
+    for (seed, &profile) in (0..).zip(Profile::ALL) {
+        let mut rig = Pair::mock(seed, DeviceSpec::new(profile).bandwidth(RATE));
+        let [a, b] = rig.open(ChannelConfig::new());
+        let sink = rig.buffer(B, b, LARGE);
+        rig[B].receive_message(Filter::tag(1), sink, 1).unwrap();
+        rig[A].send_message(a, 1, vec![1; LARGE], 0).unwrap();
+        rig.run_for(Duration::from_millis(3));
+        // The reader's own messages are the ones that queue behind its reads.
+        for (from, on, to) in [(A, a, B), (B, b, A)] {
+            let start = rig[A].now();
+            rig[from].send_copy(on, 2, b"small").unwrap();
+            assert_eq!(rig.receive(to, Filter::tag(2)).unwrap(), b"small");
+            let passed = rig[A].now().since(start).as_secs_f64() * RATE as f64;
+            // A tenth more is for the latency of each of the requests ahead.
+            assert!(passed <= 1.1 * f64::from(1 << 20), "{passed} bytes on {profile}");
+        }
+        assert_eq!(rig.received(B).1.unwrap().len(), LARGE);
+    }
+}
+
+#[test]
+fn a_cancel_takes_readable_pages_from_a_silent_peer_only_by_ending_the_channel() {
+    everywhere(|rig| {
+        let [a, _] = rig.open(ChannelConfig::new());
+        let pool = rig[A].domain(a).unwrap().readable_pool(4096, 20).unwrap();
+        let send = rig[A].send_message(a, 0, scattered(&pool, &pattern(0, 40_000)), 0).unwrap();
+        rig.run_for(MOMENT);
+        rig.polled[B] = false;
+        rig[A].cancel(send).unwrap();
+        assert!(matches!(rig.sent(A), (_, Fate::Unknown, pages) if pages.len() == 40_000));
+        assert!(rig[A].held(a).unwrap().is_empty());
+        assert_eq!(rig.ended(A, a), Cause::Unresponsive);
+    });
+}
+
+#[test]
+fn a_batch_that_is_cancelled_or_broken_says_of_each_piece_whether_it_may_have_run() {
+    everywhere(|rig| {
+        let [a, b] = rig.open(ChannelConfig::new());
+        let (_, handle) = lend(rig, a, &[0; 8], Access::RemoteReadWrite);
+        let (pool, token) = (rig[B].domain(b).unwrap().pool(8, 100).unwrap(), CancelToken::new());
+        let writes =
+            || (0..100).map(|_| Piece::write(pool.copy_of(b"12345678").unwrap(), handle)).collect();
+
+        let operation = rig[B].transfer_all(b, writes(), 7).unwrap();
+        rig[B].tie(operation, &token).unwrap();
+        token.cancel();
+        let cancelled = WorkError::Interrupted { reason: Interruption::Cancelled, posted: false };
+        assert!(
+            batch(rig)[16..]
+                .iter()
+                .all(|it| it.status == Err(cancelled.into()) && it.buffers.len() == 8)
+        );
+
+        // On iWARP the writes complete all the same.
+        rig.network().strike(Fault::Partition(rig.host(A).id(), rig.host(B).id()));
+        rig[B].transfer_all(b, writes(), 7).unwrap();
+        let ran: Vec<_> = batch(rig)
+            .iter()
+            .map(|it| PieceError::may_have_run(&it.status.clone().unwrap_err()))
+            .collect();
+        assert!(ran[0] && ran.is_sorted_by(|a, b| a >= b));
+        assert_eq!(pool.available(), 100);
+        rig.network().strike(Fault::Heal);
+    });
+}
+
+#[test]
+fn a_peer_of_the_first_release_is_asked_for_nothing_new() {
+    let mut rig = Pair::mock(0, Profile::Roce);
+    let [_, b] = impostor::connect(&mut rig, ChannelConfig::new());
+    let pool = rig[B].domain(b).unwrap().readable_pool(4096, 4).unwrap();
+    let grant = rig[B].grant(b, scattered(&pool, &[0; 5000]), Access::RemoteRead, 0);
+    assert_eq!(
+        [Error::from(grant.unwrap_err()), rig[B].shut_down(b).unwrap_err()],
+        [Refusal::PeerTooOld; 2].map(Error::from)
+    );
+}
+
+#[test]
+fn pages_and_shutdowns_that_break_the_rules_end_their_channel() {
+    let memory = RemoteMemory::new(4096, 100, 1);
+    let (page, message) = (Frame::Page { memory }, Frame::Message { tag: 0, length: 0, size: 0 });
+    let grant = Frame::Grant { id: 0, memory, access: Access::RemoteRead };
+    let huge = Frame::Page { memory: RemoteMemory::new(0, u64::MAX, 1) };
+    let mut rig = Pair::mock(0, Profile::Roce);
+    for (features, frames, violation) in [
+        (0, vec![page], Violation::Order),
+        (0, vec![Frame::Shutdown], Violation::Order),
+        (Hello::PAGES, vec![page, page, grant], Violation::Length),
+        (Hello::PAGES, vec![huge, page], Violation::Length),
+        (Hello::PAGES, vec![Frame::Page { memory: RemoteMemory::default() }], Violation::Length),
+        (Hello::HALF_CLOSE, vec![Frame::Shutdown, message], Violation::Order),
+        (Hello::HALF_CLOSE, vec![Frame::Shutdown, grant], Violation::Order),
+        (Hello::HALF_CLOSE, vec![Frame::Goodbye, Frame::Shutdown], Violation::Order),
+    ] {
+        let [raw, victim] =
+            impostor::dial(&mut rig, Hello { features, ..hello() }.encode(), ChannelConfig::new());
+        rig.ready(A, raw);
+        say(&mut rig, raw, &packet(Header::default(), &frames));
+        assert_eq!(rig.ended(B, victim), Cause::Violation(violation), "{frames:?}");
+    }
+}
