@@ -50,7 +50,7 @@ impl<'a, B: Backend> Exchange<'a, B> {
         for round in 1..=self.ping.count {
             payloads = self
                 .echo(payloads, round)
-                .map_err(|failure| self.look_into(failure, route, round))
+                .map_err(|failure| self.look_into(failure, route))
                 .context(format_args!("echo {round} from {}", route.address))?;
         }
         // Every echo is back, so nothing rests on how the close ends.
@@ -60,9 +60,9 @@ impl<'a, B: Backend> Exchange<'a, B> {
         Ok(port)
     }
 
-    /// If not one message has come back, their size may be why.
-    fn look_into(&mut self, failure: Failure, route: Route, round: u64) -> Failure {
-        if round > 1 || self.ping.size <= SURELY_SMALL {
+    /// The size may be why, even after some echoes: a channel's packets are short until it is busy.
+    fn look_into(&mut self, failure: Failure, route: Route) -> Failure {
+        if self.ping.size <= SURELY_SMALL {
             return failure;
         }
         let found = scout::gauge(&mut self.endpoint, route, self.ping.timeout);
