@@ -44,7 +44,7 @@ impl Rules {
     /// The request for `work` at `sequence`, with no id yet, and its length.
     ///
     /// It refuses what a device would refuse obscurely, or fail the queue pair for.
-    #[inline]
+    #[inline(always)]
     pub fn request(
         &self,
         work: &Work<'_>,
@@ -95,7 +95,7 @@ impl Rules {
         Ok((request, length))
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_optional(&self, work: &Work<'_>, count: u32, length: u64) -> Result<(), Refusal> {
         match work.opcode {
             Opcode::SendInvalidate if work.immediate.is_some() => {
