@@ -318,7 +318,7 @@ unsafe impl Backend for Tcp {
 
     fn arm(&mut self) -> Option<Instant> {
         self.armed = true;
-        self.context.sockets.watch_all();
+        self.context.sockets.prepare_to_sleep();
         self.context.sockets.due()
     }
 }

@@ -3,7 +3,8 @@
 //! They have a poller of their own inside the endpoint's. An endpoint that spins looks at its
 //! descriptors only now and then, which suits a device, whose completions appear in memory.
 //!
-//! While it spins, the connection with the latest traffic is simply read, which saves a call for
+//! An endpoint that has just woken has been told of all there is, so it takes a few looks to count
+//! as spinning. Then the connection with the latest traffic is simply read, which saves a call for
 //! each message. If that stays the same for long, it leaves the poller until the next sleep, and so
 //! the kernel has nobody to notify of each packet.
 
@@ -23,8 +24,10 @@ use verbatim_rdma::backend::time::Instant;
 use crate::socket::Socket;
 
 const EVENTS: usize = 256;
+/// More looks than it takes to receive a message and answer it.
+const LOOKS_TO_SPIN: u64 = 8;
 /// While one socket is being guessed at, the poller is still asked at one look in this many.
-const LOOKS_PER_POLL: u32 = 16;
+const LOOKS_PER_POLL: u64 = 16;
 /// After this many guesses at one socket, it leaves the poller.
 const GUESSES_TO_UNWATCH: u32 = 256;
 /// How long a closed connection's last bytes may take to reach the peer.
@@ -77,7 +80,8 @@ pub(crate) struct Sockets {
     guess: Option<Key>,
     guesses: u32,
     unwatched: Option<Key>,
-    looks: u32,
+    /// Since the last sleep.
+    looks: u64,
 }
 
 impl Sockets {
@@ -131,8 +135,13 @@ impl Sockets {
         let _ = self.poll.registry().deregister(&mut SourceFd(&self[key].raw.as_raw_fd()));
     }
 
+    pub(crate) fn prepare_to_sleep(&mut self) {
+        self.looks = 0;
+        self.watch_all();
+    }
+
     /// Makes sure that every socket will raise an edge.
-    pub(crate) fn watch_all(&mut self) {
+    fn watch_all(&mut self) {
         self.guesses = 0;
         let Some(key) = self.unwatched.take() else { return };
         if let Err(error) = self.watch(&self[key], key) {
@@ -176,14 +185,17 @@ impl Sockets {
 
     /// Finds the sockets that may have work, and says how many turns it takes to serve each once.
     pub(crate) fn look(&mut self) -> usize {
-        self.looks = (self.looks + 1) % LOOKS_PER_POLL;
+        self.looks += 1;
+        if self.looks < LOOKS_TO_SPIN && !self.signalled {
+            return self.line.len();
+        }
         // One that waits for room needs the poller.
         let Some(key) = self.guess.filter(|&key| self[key].writable) else {
             self.watch_all();
             self.read_events();
             return self.line.len();
         };
-        if self.looks == 0 || self.signalled {
+        if self.looks.is_multiple_of(LOOKS_PER_POLL) || self.signalled {
             self.read_events();
         } else {
             self[key].readable = true;

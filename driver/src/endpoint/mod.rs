@@ -273,10 +273,15 @@ impl<B: Backend> Endpoint<B> {
     #[cold]
     fn wake_up(&mut self) {
         self.pending = Pending::WORK;
-        self.descriptors_due = Instant::ZERO;
         if !self.attended {
+            self.take_edge();
             self.mailbox.wake();
         }
+    }
+
+    /// Its descriptor's edge may have been taken, so it must not sleep again before it has read that.
+    pub(crate) const fn take_edge(&mut self) {
+        self.descriptors_due = Instant::ZERO;
     }
 
     #[cfg(feature = "tokio")]

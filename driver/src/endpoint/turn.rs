@@ -121,7 +121,7 @@ impl<B: Backend> Endpoint<B> {
     fn work_or_sleep(&mut self) -> bool {
         // A loop that has been spinning may have taken this endpoint's edge without acting on it.
         if std::mem::take(&mut self.spun) {
-            self.descriptors_due = Instant::ZERO;
+            self.take_edge();
         }
         let mut armed = false;
         loop {
@@ -172,7 +172,7 @@ impl<B: Backend> Endpoint<B> {
         }
     }
 
-    pub(super) fn has_events(&self) -> bool {
+    pub(crate) fn has_events(&self) -> bool {
         self.engine.has_events() || !self.own_events.is_empty()
     }
 

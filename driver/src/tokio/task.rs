@@ -70,6 +70,9 @@ pub(super) struct Task<B: SendBackend> {
 
 #[derive(PartialEq)]
 enum Next {
+    /// Behind the tasks that it has woken, whose answers can then carry the credit that is owed.
+    StepBack,
+    /// Behind the runtime's other sources too.
     Yield,
     End,
 }
@@ -96,20 +99,31 @@ impl<B: SendBackend> Task<B> {
     fn poll(&self, cx: &mut Context<'_>) -> Poll<Next> {
         let mut readiness = self.readiness.poll_read_ready(cx);
         loop {
-            match readiness {
-                Poll::Ready(Ok(mut ready)) => ready.clear_ready(),
+            let edge = match readiness {
+                Poll::Ready(Ok(mut ready)) => {
+                    ready.clear_ready();
+                    true
+                }
                 Poll::Ready(Err(_)) => return Poll::Ready(Next::End),
-                Poll::Pending => {}
-            }
-            if let Some(next) = self.pump.0.with(|state| Self::turn(state, cx)) {
-                return Poll::Ready(next);
+                Poll::Pending => false,
+            };
+            match self.pump.0.with(|state| Self::turn(state, edge, cx)) {
+                Some(Next::StepBack) => {
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                Some(next) => return Poll::Ready(next),
+                None => {}
             }
             readiness = Poll::Ready(ready!(self.readiness.poll_read_ready(cx)));
         }
     }
 
     /// Gives `None` if the endpoint has gone to sleep.
-    fn turn(state: &mut State<B>, cx: &Context<'_>) -> Option<Next> {
+    fn turn(state: &mut State<B>, edge: bool, cx: &Context<'_>) -> Option<Next> {
+        if edge {
+            state.endpoint.take_edge();
+        }
         for _ in 0..EVENTS_PER_TURN {
             let polled = state.endpoint.poll_event();
             let asleep = polled.is_none();
@@ -117,6 +131,8 @@ impl<B: SendBackend> Task<B> {
             if asleep {
                 state.task.get_or_insert_with(|| cx.waker().clone());
                 return (state.abandoned && state.is_quiet()).then_some(Next::End);
+            } else if state.waiters.has_woken() && !state.endpoint.has_events() {
+                return Some(Next::StepBack);
             }
         }
         Some(Next::Yield)

@@ -61,6 +61,10 @@ impl Waiters {
         while self.wake_first(topic).is_some() {}
     }
 
+    pub fn has_woken(&self) -> bool {
+        !self.due.is_empty()
+    }
+
     pub fn wake_all(&mut self) {
         self.due.extend(std::mem::take(&mut self.asleep).into_values());
     }

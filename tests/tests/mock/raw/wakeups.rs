@@ -1,6 +1,6 @@
 //! An endpoint in a real mio loop must never sleep on work, nor wake for long without any.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::Waker;
@@ -160,6 +160,28 @@ fn descriptors_are_read_before_sleeping_after_a_call_or_a_spin() -> Checked {
         assert!(rig[SERVER].poll_event().is_none());
         assert_eq!(rig[SERVER].engine().listeners().map(|it| it.pending()).sum::<usize>(), count);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_task_that_takes_an_edge_between_two_events_reads_its_descriptors() -> Checked {
+    let host = pair(Profile::Roce).0;
+    let frozen = Meddler(host.backend(), Some(Moment::Frozen).into());
+    let endpoint = verbatim_rdma::tokio::Endpoint::new(frozen)?;
+    let carrier = ListenConfig::new().setup(verbatim_rdma::Setup::Carrier);
+    let listener = endpoint.listen(([127, 0, 0, 1], 0).into(), carrier).await?;
+    let (device, mut events) = (endpoint.devices()?[0].id, endpoint.device_events());
+    for _ in 0..1000 {
+        host.inject(Notice::Device { device, event: DeviceEvent::PortUp(1) });
+    }
+    events.next().await?;
+
+    let mut stranger = std::net::TcpStream::connect(listener.address())?;
+    stranger.write_all(&[0; 64])?;
+    stranger.set_read_timeout(Some(Duration::from_secs(30)))?;
+    std::thread::sleep(50 * MS);
+    let answer = tokio::task::spawn_blocking(move || stranger.read(&mut [0; 64])).await?;
+    assert!(!answer.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock));
     Ok(())
 }
 
