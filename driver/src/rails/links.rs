@@ -55,6 +55,16 @@ impl Group {
         self.up().map(|(channel, _)| channel).collect()
     }
 
+    /// A rail that is still connecting here can be up at the peer, so that counts.
+    fn is_cut_off(&self) -> bool {
+        self.links.values().all(|link| link.down)
+    }
+
+    /// After the first, only a rail that is up shows that the peer is there.
+    fn wants_rails(&self) -> bool {
+        self.cause.is_none() && (self.links.is_empty() || self.up().next().is_some())
+    }
+
     fn add(&mut self, channel: Connection, number: u32, route: usize) {
         self.links.insert(channel, Link { number, route, ..Link::default() });
         self.opened.push(channel);
@@ -90,7 +100,7 @@ impl Group {
     ) -> Result<(), Refused<Incoming>> {
         let mut known =
             self.links.values().map(|link| link.number).chain(self.batches.spread.unfenced());
-        if self.cause.is_some() || self.links.len() == MAX_LINKS || known.any(|it| it == number) {
+        if !self.wants_rails() || self.links.len() == MAX_LINKS || known.any(|it| it == number) {
             return Err(Refused::new(Refusal::Ended, request));
         }
         drop(known);
@@ -131,7 +141,7 @@ impl Group {
                     let _ = endpoint.remove(channel);
                 }
                 // A close between two attempts has no `Ended` of its own.
-                if !link.down && self.up().next().is_none() {
+                if !link.down && self.is_cut_off() {
                     self.end(endpoint, Cause::Closed);
                 }
             }
@@ -166,6 +176,7 @@ impl Group {
         // Its config may ask for a reconnect, which is this group's to make.
         let _ = endpoint.close(channel);
         if lasted.is_some() {
+            self.last_loss = Some(cause.clone());
             self.batches.spread.down(number);
             self.events.push_back(RailEvent::Down {
                 peer: self.peer,
@@ -175,8 +186,10 @@ impl Group {
         }
         if self.cause == Some(Cause::Finished) && lasted.is_some() && cause != Cause::Finished {
             self.cause = Some(cause);
-        } else if matches!(cause, Cause::Goodbye | Cause::Finished) || self.up().next().is_none() {
+        } else if matches!(cause, Cause::Goodbye | Cause::Finished) {
             self.end(endpoint, cause);
+        } else if self.is_cut_off() {
+            self.end(endpoint, self.last_loss.clone().unwrap_or(cause));
         } else if self.cause.is_none() {
             for other in self.up_channels().into_iter().filter(|_| lasted.is_some()) {
                 self.tell(other, Note::Fence(number));
@@ -206,7 +219,9 @@ impl Group {
     pub(super) fn expire(&mut self, endpoint: &mut Endpoint<impl Backend>, timer: u32) {
         if timer == FENCE_TIMER && self.awaits_fence {
             self.end(endpoint, Cause::Unresponsive);
-        } else if self.cause.is_none() && self.dial(endpoint, timer as usize).is_err() {
+        } else if self.cause.is_none()
+            && (!self.wants_rails() || self.dial(endpoint, timer as usize).is_err())
+        {
             self.dial_later(endpoint, timer as usize, None);
         }
     }

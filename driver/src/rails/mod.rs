@@ -6,7 +6,7 @@
 //! or wait again, take what it has to say from [`poll`](Rails::poll).
 //!
 //! Only the pieces of a batch are ever moved again. Messages, calls and atomics go on a rail of your
-//! choice, as on any channel, and share its fate. A peer lasts while one of its rails is up.
+//! choice, as on any channel, and share its fate. A peer ends with its last rail.
 //!
 //! It takes the tags, contexts and timer keys whose top byte is `0xcb`.
 
@@ -63,6 +63,8 @@ struct Group {
     batches: Batches,
     /// Why it has ended, once it takes no more work.
     cause: Option<Cause>,
+    /// Why the latest rail that was up has ended.
+    last_loss: Option<Cause>,
     /// Whether the timer runs within which the peer must fence a rail.
     awaits_fence: bool,
     random: Random,
@@ -162,6 +164,7 @@ impl Rails {
             shares: BTreeMap::new(),
             batches: Batches::default(),
             cause: None,
+            last_loss: None,
             awaits_fence: false,
             random: Random::new(endpoint.entropy()),
             events: VecDeque::new(),

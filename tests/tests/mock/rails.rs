@@ -37,6 +37,12 @@ fn port(profile: Profile, subnet: u8) -> DeviceSpec {
 
 impl Rig {
     fn new(ports: [&[DeviceSpec]; 2], setup: Setup) -> Self {
+        let mut rig = Self::connecting(ports, setup);
+        rig.run_for(Duration::from_secs(1));
+        rig
+    }
+
+    fn connecting(ports: [&[DeviceSpec]; 2], setup: Setup) -> Self {
         let network = Network::new(1);
         let hosts = ports.map(|ports| network.host_with(ports.iter().copied()));
         let mut endpoints = hosts.each_ref().map(|host| Endpoint::new(host.backend()).unwrap());
@@ -51,7 +57,7 @@ impl Rig {
         let config = Config::new().retry(verbatim_rdma::RetryPolicy::new());
         let peer =
             rails[A].connect(&mut endpoints[A], setup, hosts[B].address(7471), config).unwrap();
-        let mut rig = Self {
+        Self {
             network,
             hosts,
             endpoints,
@@ -61,9 +67,7 @@ impl Rig {
             peer,
             memory,
             pool,
-        };
-        rig.run_for(Duration::from_secs(1));
-        rig
+        }
     }
 
     fn alike(profile: Profile, count: u8) -> Self {
@@ -251,6 +255,17 @@ fn a_rail_goes_down_under_a_batch_and_is_used_again_when_it_comes_back() {
         rig.set_port(1 - device, false);
         rig.check(1);
     }
+}
+
+#[test]
+fn a_rail_that_is_up_at_one_end_only_outlives_the_first() {
+    let ports = [1, 2].map(|subnet| port(Profile::Roce, subnet));
+    let mut rig = Rig::connecting([&ports; 2].map(|it| &it[..]), Setup::Cm);
+    assert!(rig.run(Duration::from_secs(1), |rig| rig.rails[A].channels(rig.peer).len() == 2));
+    assert!(matches!(rig.events[B][..], [RailEvent::Up { .. }]));
+    rig.set_port(0, false);
+    rig.write(0);
+    rig.check(0);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Batches over two or three rails, which fail and come back.
 
+use std::cell::Cell;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
@@ -16,6 +18,9 @@ use crate::{DeviceSpec, Fault, HostId, Mock, Profile};
 const PAGES: u64 = 34;
 const PAGE: usize = 96;
 
+/// It outlives a client that is killed while it has a port down.
+type Cure = Rc<Cell<Option<Fault>>>;
+
 /// A client writes pages, writes them again and reads them back, until that has worked. Its ports flap
 /// meanwhile, so a write that lands late or is lost shows.
 pub fn async_rails() -> Simulation {
@@ -30,12 +35,17 @@ pub fn async_rails() -> Simulation {
         scene.server(&server, move |node| {
             listen(node, PORT, ListenConfig::new().setup(setup), serve)
         });
-        scene.client(&client, move |node| async move {
-            while let Err(error) = work(&node, setup, address, hosts).await {
-                excuse(&node, Err(error))?;
-                sleep(Duration::from_secs(5)).await;
+        let cure = Cure::default();
+        scene.client(&client, move |node| {
+            let cure = cure.clone();
+            cure.take().into_iter().for_each(|fault| node.strike(fault));
+            async move {
+                while let Err(error) = work(&node, setup, address, hosts, &cure).await {
+                    excuse(&node, Err(error))?;
+                    sleep(Duration::from_secs(5)).await;
+                }
+                Ok(())
             }
-            Ok(())
         });
     })
 }
@@ -54,7 +64,13 @@ async fn serve(node: AsyncNode, request: Incoming) -> Outcome {
     Ok(())
 }
 
-async fn work(node: &AsyncNode, setup: Setup, address: SocketAddr, hosts: [HostId; 2]) -> Outcome {
+async fn work(
+    node: &AsyncNode,
+    setup: Setup,
+    address: SocketAddr,
+    hosts: [HostId; 2],
+    cure: &Cure,
+) -> Outcome {
     let rails = node
         .endpoint()
         .connect_rails(setup, address, Config::new().retry(RetryPolicy::new()))
@@ -77,8 +93,9 @@ async fn work(node: &AsyncNode, setup: Setup, address: SocketAddr, hosts: [HostI
         if round == 0 && flaps {
             let flap = async {
                 node.strike(Fault::PortDown { host, device });
+                cure.set(Some(Fault::PortUp { host, device }));
                 sleep(Duration::from_secs([1, 4, 40][node.random(3) as usize])).await;
-                node.strike(Fault::PortUp { host, device });
+                cure.take().into_iter().for_each(|fault| node.strike(fault));
             };
             tokio::join!(biased; written, flap).0?;
             node.reach("a port flapped under a batch");
