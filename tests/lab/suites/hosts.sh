@@ -62,7 +62,8 @@ for node in uverbs0 rdma_cm; do
 done
 contains "$work/out" 'warning +only 8192 KiB can be locked'
 large=(lab-user verbatim ping "$here:7471" --size 300000)
-VERBATIM_LAB_MEMLOCK=16 fails 'locked-memory limit is too low' 'ulimit -l' "${large[@]}"
+VERBATIM_LAB_MEMLOCK=2 fails 'locked-memory limit is too low' 'ulimit -l' "${large[@]}"
+VERBATIM_LAB_MEMLOCK=16 works rxe0 "${large[@]}"
 # A message that is over the limit goes through the channel's packets.
 VERBATIM_LAB_MEMLOCK=1024 works rxe0 lab-user verbatim ping "$here:7471" --size 2000000
 works rxe0 "${large[@]}"
