@@ -130,7 +130,7 @@ fn frame(dice: &mut Dice) -> Frame {
         5 if id % 4 == 3 => Frame::Page { memory: memory(dice) },
         5 => Frame::Range { memory: memory(dice) },
         6 => Frame::Offer { id, tag: dice.below(4) as u64, length: dice.number() as u32 },
-        7 => Frame::Pull { id },
+        7 => Frame::Pull { id, start: u32::from(id / 4) * 40 },
         8 => Frame::Chunk { size },
         9 => Frame::Withdraw { id },
         10 => Frame::Settle { id, taken: dice.flag() },

@@ -174,6 +174,7 @@ impl Payload {
     }
 
     /// Copies in a part of a message. Parts come in order, and may start again from the first.
+    /// Only what a device has written can lie between two.
     #[inline(always)]
     pub(crate) fn copy_in(&mut self, offset: usize, bytes: &[u8]) {
         match self {
@@ -188,7 +189,7 @@ impl Payload {
                 vec.truncate(offset);
                 vec.extend_from_slice(bytes);
             }
-            Self::Registered(Buffers::One(buffer)) => {
+            Self::Registered(Buffers::One(buffer)) if offset <= buffer.len() => {
                 buffer.truncate(offset);
                 // The machine has checked the message against the capacity.
                 let _ = buffer.extend_from_slice(bytes);

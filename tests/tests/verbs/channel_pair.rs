@@ -125,7 +125,10 @@ fn send_across_breaks(mut endpoint: Endpoint<Verbs>, channel: Connection) {
         }
     }
     let report: Vec<u8> = fates.into_values().map(|fate| fate as u8).collect();
-    endpoint.send_message(channel, REPORT, report, 0).unwrap();
+    while let Err(refused) = endpoint.send_message(channel, REPORT, report.clone(), 0) {
+        assert!(refused.error().would_block(), "{refused}");
+        next(&mut endpoint);
+    }
     endpoint.finish(channel).unwrap();
     loop {
         if let Event::Ended { cause, .. } = next(&mut endpoint) {

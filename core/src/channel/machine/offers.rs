@@ -97,14 +97,16 @@ impl Offers {
         self.open.get_mut(id.into()).filter(|offer| offer.is_with_peer()).ok_or(Violation::Id(id))
     }
 
-    pub fn on_pull(&mut self, id: u16, cx: &mut Context) -> Result<(), Violation> {
+    pub fn on_pull(&mut self, id: u16, start: u32, cx: &mut Context) -> Result<(), Violation> {
         let offer = self.with_peer(id)?;
+        let start = if cx.link.has(Hello::PAGES) { start } else { 0 };
+        let rest = offer.length.checked_sub(start).ok_or(Violation::Length)?;
         if !offer.is_lent() && offer.copy.is_none() {
             cx.abort(Cause::Unresponsive);
             return Ok(());
         }
-        cx.hub.copied.sent += u64::from(offer.length);
-        self.serving.replace((id, 0)).map_or(Ok(()), |_| Err(Violation::Order))
+        cx.hub.copied.sent += u64::from(rest);
+        self.serving.replace((id, start)).map_or(Ok(()), |_| Err(Violation::Order))
     }
 
     pub fn on_settle(&mut self, id: u16, taken: bool, cx: &mut Context) -> Result<(), Violation> {

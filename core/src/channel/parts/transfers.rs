@@ -34,8 +34,8 @@ pub struct Transfer {
     start: u32,
     posted: u32,
     outstanding: u8,
-    /// Whether a piece has failed.
-    holed: bool,
+    /// Where the first piece that has failed begins.
+    hole: u32,
     /// Whether its one piece is an empty read, and has yet to be posted.
     knocks: bool,
 }
@@ -61,7 +61,7 @@ impl Transfer {
             start: 0,
             posted: 0,
             outstanding: 0,
-            holed: false,
+            hole: u32::MAX,
             knocks: false,
         }
     }
@@ -79,9 +79,9 @@ impl Transfer {
         Self { start: self.posted, ..self }
     }
 
-    /// How far it came, once it is over, if it moved something and left no hole.
+    /// How far it came without a hole, once it is over, if it moved something.
     pub fn reached(&self) -> Option<u32> {
-        (self.posted > self.start && !self.holed).then_some(self.posted)
+        Some(self.posted.min(self.hole)).filter(|&end| end > self.start)
     }
 
     pub fn has_more(&self) -> bool {
@@ -225,13 +225,13 @@ impl Transfers {
         }
     }
 
-    pub fn complete(&mut self, key: Key, result: Result<(), WorkError>) {
+    pub fn complete(&mut self, key: Key, offset: u32, result: Result<(), WorkError>) {
         let Some(transfer) = self.get_mut(key).filter(|found| found.outstanding > 0) else {
             return;
         };
         transfer.outstanding -= 1;
         if let Err(error) = result {
-            transfer.holed = true;
+            transfer.hole = transfer.hole.min(offset);
             transfer.stop(error);
         }
         self.outstanding -= 1;

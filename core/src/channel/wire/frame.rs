@@ -27,8 +27,8 @@ pub enum Frame {
     Range { memory: RemoteMemory },
     /// A message that stays with its sender until the receiver wants it.
     Offer { id: u16, tag: u64, length: u32 },
-    /// Send that offer's bytes in chunks, since the receiver cannot read them.
-    Pull { id: u16 },
+    /// Send that offer's bytes from `start` on in chunks, since the receiver cannot read them.
+    Pull { id: u16, start: u32 },
     /// The next bytes of the offer that was pulled.
     Chunk { size: u16 },
     /// The sender would like that offer back.
@@ -105,7 +105,7 @@ impl Frame {
             Self::StreamEnd => (4, 0, 0, 0, 0),
             Self::Range { memory } => (5, 0, 0, memory.key(), memory.address()),
             Self::Offer { id, tag, length } => (6, 0, id, length, tag),
-            Self::Pull { id } => (7, 0, id, 0, 0),
+            Self::Pull { id, start } => (7, 0, id, start, 0),
             Self::Chunk { size } => (8, 0, size, 0, 0),
             Self::Withdraw { id } => (9, 0, id, 0, 0),
             Self::Settle { id, taken } => (10, u8::from(taken), id, 0, 0),
@@ -154,7 +154,7 @@ impl Frame {
             (4, 0) => Self::StreamEnd,
             (5, 0) => Self::Range { memory: memory()? },
             (6, 0) => Self::Offer { id: small, tag: large, length: medium },
-            (7, 0) => Self::Pull { id: small },
+            (7, 0) => Self::Pull { id: small, start: medium },
             (8, 0) => Self::Chunk { size: small },
             (9, 0) => Self::Withdraw { id: small },
             (10, taken @ (0 | 1)) => Self::Settle { id: small, taken: taken == 1 },

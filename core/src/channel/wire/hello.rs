@@ -40,7 +40,7 @@ impl Hello {
     pub const RESIZING: u16 = 4;
     /// The feature that adds the frame `Shutdown`.
     pub const HALF_CLOSE: u16 = 8;
-    /// The feature that adds the frame `Page`, and lets an offer have many ranges.
+    /// The feature that adds the frame `Page`, lets an offer have many ranges, and a pull a start.
     pub const PAGES: u16 = 16;
     /// All that this release has.
     pub const FEATURES: u16 =

@@ -113,7 +113,7 @@ fn every_frame_has_its_golden_bytes() {
         (Frame::StreamEnd, "04 00 0000 00000000 0000000000000000"),
         (Frame::Range { memory }, "05 00 0000 cdab0000 00100000007f0000 0020000000000000"),
         (Frame::Offer { id, tag, length }, "06 00 0201 00001000 8877665544332211"),
-        (Frame::Pull { id }, "07 00 0201 00000000 0000000000000000"),
+        (Frame::Pull { id, start: 0 }, "07 00 0201 00000000 0000000000000000"),
         (Frame::Chunk { size }, "08 00 0403 00000000 0000000000000000"),
         (Frame::Withdraw { id }, "09 00 0201 00000000 0000000000000000"),
         (Frame::Settle { id, taken: false }, "0a 00 0201 00000000 0000000000000000"),

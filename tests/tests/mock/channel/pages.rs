@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use verbatim_core::Random;
 use verbatim_core::channel::wire::{Frame, Header, Hello, Violation};
 use verbatim_mock::{DeviceSpec, Fault, Profile};
-use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, Piece, PieceError};
+use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, Payload, Piece, PieceError};
+use verbatim_rdma::failure::{Call, Errno};
 use verbatim_rdma::{
-    Access, CancelToken, Cause, Error, Interruption, Refusal, RemoteMemory, WorkError,
+    Access, Buffers, CancelToken, Cause, Error, Interruption, Refusal, RemoteMemory, WorkError,
 };
 use verbatim_tests::channel::grants::lend;
 use verbatim_tests::channel::pages::{batch, scattered};
@@ -36,6 +38,67 @@ fn a_small_reply_waits_for_at_most_a_mebibyte_of_a_large_transfer() {
             assert!(passed <= 1.1 * f64::from(1 << 20), "{passed} bytes on {profile}");
         }
         assert_eq!(rig.received(B).1.unwrap().len(), LARGE);
+    }
+}
+
+/// On iWARP each piece of a read registers its destination.
+#[test]
+fn a_read_that_runs_out_of_locked_memory_goes_on_as_a_copy_from_where_it_stopped() {
+    const LENGTH: usize = 1 << 20;
+    for cancel_after in (0..60).map(|steps| Some(steps * Duration::from_micros(5))).chain([None]) {
+        let mut rig = Pair::mock(0, Profile::Iwarp);
+        let [a, b] = rig.open(ChannelConfig::new());
+        let sink = rig.buffer(B, b, LENGTH);
+        rig[A].send_message(a, 1, pattern(1, LENGTH), 0).unwrap();
+        rig.run_for(MOMENT);
+        rig.host(B).fail(Call::RegMr, 3, Errno::ENOMEM);
+        let receive = rig[B].receive_message(Filter::ANY, sink, 0).unwrap();
+        rig[B].flush();
+        if let Some(time) = cancel_after {
+            rig.run_for(time);
+            rig[B].cancel(receive).unwrap();
+        }
+        let bytes = match rig.received(B) {
+            (_, Ok(_), payload) => payload.into_vec(),
+            _ => {
+                rig[B].receive_vec(Filter::ANY, 0).unwrap();
+                rig.received(B).2.into_vec()
+            }
+        };
+        assert!(bytes == pattern(1, LENGTH), "{cancel_after:?}");
+        assert_eq!(rig[B].counters().copied.received, LENGTH as u64 / 4, "{cancel_after:?}");
+    }
+}
+
+#[test]
+fn a_message_is_whole_whichever_receives_have_fetched_its_parts() {
+    const LENGTH: usize = 60_000;
+    for (seed, &profile) in (0..300).zip(Profile::ALL.iter().cycle()) {
+        let (mut rig, mut random) = (Pair::mock(seed, profile), Random::new(seed));
+        let [a, b] = rig.open(ChannelConfig::new().transfer_window(16 << 10));
+        let pool = rig[B].domain(b).unwrap().pool(LENGTH, 2).unwrap();
+        rig[A].send_message(a, 1, pattern(seed, LENGTH), 0).unwrap();
+        rig.run_for(MOMENT);
+        rig.host(B).fail(Call::RegMr, random.below(15), Errno::ENOMEM);
+        let bytes = loop {
+            let stale = vec![0xee; random.below(LENGTH as u64) as usize];
+            let room: Payload = match random.below(5) {
+                0 => Vec::with_capacity(LENGTH).into(),
+                1 => {
+                    let mut front = pool.copy_of(&[0xee; LENGTH]).unwrap();
+                    let back = front.split_off(5000).unwrap();
+                    Buffers::from(vec![front, back]).into()
+                }
+                _ => pool.copy_of(&stale).unwrap().into(),
+            };
+            let receive = rig[B].receive_message(Filter::ANY, room, 0).unwrap();
+            rig.run_for(Duration::from_micros(1 << random.below(10)));
+            let _ = rig[B].cancel(receive);
+            if let (_, Ok(_), payload) = rig.received(B) {
+                break payload.into_vec();
+            }
+        };
+        assert!(bytes == pattern(seed, LENGTH), "seed {seed}");
     }
 }
 

@@ -48,7 +48,7 @@ fn offences() -> Vec<(Vec<u8>, Violation)> {
         (of(&[offer(3, 1), offer(3, 1)]), Violation::Id(3)),
         (of(&[grant(1024)]), Violation::Id(1024)),
         (of(&[grant(4), grant(4)]), Violation::Id(4)),
-        (of(&[Frame::Pull { id: 5 }]), Violation::Id(5)),
+        (of(&[Frame::Pull { id: 5, start: 0 }]), Violation::Id(5)),
         (of(&[Frame::Settle { id: 6, taken: true }]), Violation::Id(6)),
         (of(&[Frame::Release { id: 7 }]), Violation::Id(7)),
         (of(&[Frame::More { size: 1 }]), Violation::Order),

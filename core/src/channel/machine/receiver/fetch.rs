@@ -2,13 +2,15 @@
 //!
 //! An offer has one fetch at a time. What has come for a receive that is cancelled moves to the
 //! channel's own memory, so that no byte crosses twice: a pull goes on into that, and a read is
-//! taken up by the next receive where it stopped.
+//! taken up where it stopped, by another read or by a pull.
+
+use alloc::vec::Vec;
 
 use super::{Delivery, Fetch, Progress, Receiver, Sink};
 use crate::channel::machine::context::Context;
 use crate::channel::machine::hub::{Message, Operation, Role};
 use crate::channel::parts::{Source, Transfer};
-use crate::channel::wire::{Frame, Violation};
+use crate::channel::wire::{Frame, Hello, Violation};
 use crate::channel::{Key, ReceiveError};
 use crate::work::{Opcode, Segment};
 use crate::{Cause, Interruption, WorkError};
@@ -75,14 +77,12 @@ impl Receiver {
         cx.touch();
         match (transfer.interrupted, transfer.error) {
             (Some(reason), _) => {
-                if let Some(end) = transfer.reached() {
-                    self.salvage(id, key, end, cx);
-                }
+                transfer.reached().map(|end| self.salvage(id, key, end, cx));
                 cx.received(key, Err(ReceiveError::Interrupted(reason)), leaked);
             }
             (None, None) => self.fetched(id, Progress::Ready),
             (None, Some(WorkError::ReadsUnsupported | WorkError::Registration(_))) => {
-                return self.pull(id, Sink::Receive(key), cx);
+                return self.pull_from(id, Sink::Receive(key), transfer.reached().unwrap_or(0), cx);
             }
             (None, Some(_)) => {
                 // Only a leak leaves the connection standing, and a channel that goes on must have no gap.
@@ -113,16 +113,33 @@ impl Receiver {
         }
     }
 
-    /// Asks for the whole message in chunks, once the pulls before it are done.
+    /// Asks for the rest of the message in chunks, once the pulls before it are done.
     pub(super) fn pull(&mut self, id: u16, sink: Sink, cx: &mut Context) {
+        self.pull_from(id, sink, 0, cx);
+    }
+
+    /// The same for a sink that has the message up to `start`.
+    fn pull_from(&mut self, id: u16, sink: Sink, start: u32, cx: &mut Context) {
         let Some(offered) = self.offered.get_mut(id.into()) else { return };
-        offered.fetch = Fetch::Pull(sink);
-        offered.kept.clear();
-        if self.pulls.is_empty() {
-            cx.link.tell(Frame::Pull { id });
+        (offered.fetch, offered.start) = (Fetch::Pull(sink), start.max(offered.kept.len() as u32));
+        if !cx.link.has(Hello::PAGES) {
+            (offered.start, offered.kept) = (0, Vec::new());
         }
         self.pulls.push_back(id);
+        if self.pulls.len() == 1 {
+            self.ask_for_first(cx);
+        }
         cx.touch();
+    }
+
+    fn ask_for_first(&mut self, cx: &mut Context) {
+        let Some(&id) = self.pulls.front() else { return };
+        let Some(offered) = self.offered.get_mut(id.into()) else { return };
+        if let (Fetch::Pull(Sink::Receive(key)), false) = (offered.fetch, offered.kept.is_empty()) {
+            cx.raw.memory.scatter(Some(key), 0, &core::mem::take(&mut offered.kept));
+        }
+        self.pulled = offered.start;
+        cx.link.tell(Frame::Pull { id, start: offered.start });
     }
 
     pub fn on_chunk(&mut self, payload: &[u8], cx: &mut Context) -> Result<(), Violation> {
@@ -143,9 +160,8 @@ impl Receiver {
         cx.hub.copied.received += payload.len() as u64;
         self.lag.count(payload.len() as u32);
         if self.pulled == offered.length {
-            self.pulled = 0;
             self.pulls.pop_front();
-            cx.link.outgoing.control.extend(self.pulls.front().map(|&id| Frame::Pull { id }));
+            self.ask_for_first(cx);
             if let Fetch::Pull(Sink::Receive(_)) = fetch {
                 self.fetched(id, Progress::Ready);
             }

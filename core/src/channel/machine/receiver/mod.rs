@@ -87,6 +87,8 @@ struct Offered {
     ranges: SmallVec<[RemoteMemory; 1]>,
     /// The start of its message, as far as that is in the channel's own memory.
     kept: Vec<u8>,
+    /// Where its pull begins.
+    start: u32,
     fetch: Fetch,
     /// The delivery that waits for it.
     delivery: Option<u32>,

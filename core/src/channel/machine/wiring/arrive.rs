@@ -70,7 +70,7 @@ impl Channel {
             Frame::StreamEnd => self.stream.on_end(cx),
             Frame::Range { memory } => self.receiver.on_range(memory, cx)?,
             Frame::Offer { id, tag, length } => self.receiver.on_offer(id, tag, length, cx)?,
-            Frame::Pull { id } => self.offers.on_pull(id, cx)?,
+            Frame::Pull { id, start } => self.offers.on_pull(id, start, cx)?,
             Frame::Chunk { .. } => self.receiver.on_chunk(payload, cx)?,
             Frame::Withdraw { id } => self.receiver.on_withdraw(id, cx),
             Frame::Settle { id, taken } => self.offers.on_settle(id, taken, cx)?,

@@ -55,11 +55,11 @@ impl Channel {
                 cx.touch();
             }
             Some(Purpose::Inbound(_)) => self.receives = self.receives.saturating_sub(1),
-            Some(Purpose::Piece { key, .. }) => {
+            Some(Purpose::Piece { key, offset }) => {
                 if result.is_ok() {
                     self.liveness.on_piece(cx);
                 }
-                cx.link.transfers.complete(key, result);
+                cx.link.transfers.complete(key, offset, result);
                 self.issue(cx);
             }
             Some(Purpose::Knock) => self.knocked(result.is_ok(), cx),
