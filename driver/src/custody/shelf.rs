@@ -94,10 +94,9 @@ impl Shelf {
         let loan = place.as_deref_mut().expect("a loan ends once");
         loan.watches.clear();
         look(loan);
-        let Loan { buffers, context, watches } =
-            ManuallyDrop::into_inner(place.take().expect("it was there"));
-        mem::forget(watches);
-        (buffers, context)
+        let ended = (mem::take(&mut loan.buffers), loan.context);
+        *place = None;
+        ended
     }
 }
 

@@ -128,6 +128,7 @@ impl Reach<'_, '_> {
         }
     }
 
+    #[inline(never)]
     fn scatter_parts(&mut self, mut offset: usize, mut bytes: &[u8]) {
         let Bytes::Sinks(sinks) = &mut self.bytes else { return };
         for sink in sinks.iter_mut() {

@@ -185,6 +185,13 @@ impl Payload {
                     vec.set_len(bytes.len());
                 }
             }
+            _ => self.copy_in_at(offset, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn copy_in_at(&mut self, offset: usize, bytes: &[u8]) {
+        match self {
             Self::Heap(vec) => {
                 vec.truncate(offset);
                 vec.extend_from_slice(bytes);
@@ -198,7 +205,6 @@ impl Payload {
         }
     }
 
-    #[inline(never)]
     fn scatter(&mut self, offset: usize, bytes: &[u8]) {
         self.within(offset..offset + bytes.len(), true, |at, mut part| {
             // SAFETY: `room` has checked that every part is initialised and this value's alone, and

@@ -69,6 +69,18 @@ fn after_a_burst_a_channel_pins_4_kib_again() -> Checked {
 }
 
 #[test]
+fn bursts_take_no_more_than_half_of_the_locked_memory() -> Checked {
+    let (mut crowd, hosts) = crowd(2, ChannelConfig::new())?;
+    for host in &hosts {
+        let (resource, limit) = (Resource::LockedMemory, Some(256 << 10));
+        host.network().strike(verbatim_mock::Fault::Limit { host: host.id(), resource, limit });
+    }
+    crowd.flood(10_000)?;
+    assert!(hosts.iter().all(|host| host.held(Resource::LockedMemory) <= 128 << 10));
+    Ok(())
+}
+
+#[test]
 fn an_idle_channel_wakes_its_endpoint_only_for_keepalives() -> Checked {
     let (mut crowd, _) = crowd(2, ChannelConfig::new())?;
     crowd.flood(10_000)?;

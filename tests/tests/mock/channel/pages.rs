@@ -8,7 +8,8 @@ use verbatim_mock::{DeviceSpec, Fault, Profile};
 use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, Payload, Piece, PieceError};
 use verbatim_rdma::failure::{Call, Errno};
 use verbatim_rdma::{
-    Access, Buffers, CancelToken, Cause, Error, Interruption, Refusal, RemoteMemory, WorkError,
+    Access, Buffers, CancelToken, Cause, Error, Event, Interruption, Refusal, RemoteMemory,
+    WorkError,
 };
 use verbatim_tests::channel::grants::lend;
 use verbatim_tests::channel::pages::{batch, scattered};
@@ -100,6 +101,20 @@ fn a_message_is_whole_whichever_receives_have_fetched_its_parts() {
         };
         assert!(bytes == pattern(seed, LENGTH), "seed {seed}");
     }
+}
+
+/// On iWARP a key opens a copy, which must not be copied back over bytes that nobody may write.
+#[test]
+fn a_grant_of_read_only_memory_writes_nothing_back() {
+    static CONSTANT: [u8; 64] = [7; 64];
+    let mut rig = Pair::mock(0, Profile::Iwarp);
+    let [a, _] = rig.open(ChannelConfig::new());
+    let memory = rig[A].domain(a).unwrap().register_read_only(&CONSTANT[..]).unwrap();
+    let grant = rig[A].grant(a, memory, Access::RemoteRead, 0).unwrap();
+    rig.run_for(MOMENT);
+    rig[A].cancel(grant).unwrap();
+    rig.take(A, |event| matches!(event, Event::Returned { .. }));
+    assert_eq!(rig[A].counters().twinned, 64);
 }
 
 #[test]
