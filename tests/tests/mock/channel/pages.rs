@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use verbatim_core::Random;
 use verbatim_core::channel::wire::{Frame, Header, Hello, Violation};
-use verbatim_mock::{DeviceSpec, Fault, Profile};
+use verbatim_mock::{DeviceSpec, Fault, Mock, Profile};
 use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, Payload, Piece, PieceError};
 use verbatim_rdma::failure::{Call, Errno};
 use verbatim_rdma::{
-    Access, Buffers, CancelToken, Cause, Error, Event, Interruption, Refusal, RemoteMemory,
+    Access, Buffers, CancelToken, Cause, Error, Event, Interruption, Opcode, Refusal, RemoteMemory,
     WorkError,
 };
 use verbatim_tests::channel::grants::lend;
@@ -22,6 +22,8 @@ use super::{MOMENT, everywhere};
 fn a_small_reply_waits_for_at_most_a_mebibyte_of_a_large_transfer() {
     const LARGE: usize = 32 << 20;
     const RATE: u64 = 1 << 30;
+    let read =
+        |rig: &Pair<Mock>| rig[B].counters().connections[0].traffic.succeeded(Opcode::Read).bytes;
     for (seed, &profile) in (0..).zip(Profile::ALL) {
         let mut rig = Pair::mock(seed, DeviceSpec::new(profile).bandwidth(RATE));
         let [a, b] = rig.open(ChannelConfig::new());
@@ -31,12 +33,16 @@ fn a_small_reply_waits_for_at_most_a_mebibyte_of_a_large_transfer() {
         rig.run_for(Duration::from_millis(3));
         // The reader's own messages are the ones that queue behind its reads.
         for (from, on, to) in [(A, a, B), (B, b, A)] {
-            let start = rig[A].now();
+            let (start, before) = (rig[A].now(), read(&rig));
             rig[from].send_copy(on, 2, b"small").unwrap();
             assert_eq!(rig.receive(to, Filter::tag(2)).unwrap(), b"small");
-            let passed = rig[A].now().since(start).as_secs_f64() * RATE as f64;
+            let waited = rig[A].now().since(start).as_secs_f64() * RATE as f64 / f64::from(1 << 20);
+            println!(
+                "{profile}: {} bytes were read, in the time for {waited:.2} MiB",
+                read(&rig) - before
+            );
             // A tenth more is for the latency of each of the requests ahead.
-            assert!(passed <= 1.1 * f64::from(1 << 20), "{passed} bytes on {profile}");
+            assert!(read(&rig) - before <= 1 << 20 && waited <= 1.1);
         }
         assert_eq!(rig.received(B).1.unwrap().len(), LARGE);
     }

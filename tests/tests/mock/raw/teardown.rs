@@ -182,13 +182,15 @@ fn dropping_an_endpoint_frees_a_buffer_only_once_its_queue_pair_is_destroyed() -
         let mut scene = Scene::new(Profile::InfiniBand)?;
         let (client, server) = scene.link(0)?;
         let pool = scene.domain(client)?.pool(64, 1)?;
-        scene[client].receive(client.connection, pool.allocate()?, 0)?;
+        let receive = scene[client].receive(client.connection, pool.allocate()?, 0)?;
+        let token = verbatim_rdma::CancelToken::new();
+        scene[client].tie(receive, &token)?;
         scene[client].flush();
         if destroy_is_late {
             scene.hosts[CLIENT].delay(Call::DestroyQp, 0, SECOND);
         }
         scene[CLIENT] = Endpoint::new(scene.hosts[CLIENT].backend())?;
-        assert_eq!(pool.available(), usize::from(!destroy_is_late));
+        assert_eq!((pool.available(), token.pending()), (usize::from(!destroy_is_late), 0));
         assert_eq!(scene.ended(server)?, Cause::Disconnected);
     }
     Ok(())
