@@ -86,6 +86,10 @@ fn the_plans_that_found_faults_pass() {
         ("channel-calls", "16237,rough"),
         ("channel-calls", "202462,calm,kill@654/36332/10"),
         ("channel-conversations", "440049,rough,cq@216/18847/1000"),
+        ("channel-calls", "208,rough,address@609/13857/12000000"),
+        ("channel-calls", "2800,stepwise,crash@940/60910/12000000"),
+        ("storage", "15958,calm,unplug@55/46488/1000"),
+        ("async-rails", "55,calm"),
         ("crowd", "7192,rough,cq@85/40896/10,cq@93/11930/1000"),
         ("crowd", "8144,rough,cq@54/56237/1000,cq@145/24202/1000"),
     ];

@@ -112,6 +112,11 @@ impl Engine {
         self.channels.as_ref().map_or(0, |channels| channels.arrivals())
     }
 
+    /// Whether `key` is of a send that was short enough to be copied, so that no peer hears of its buffer.
+    pub fn is_copied(&self, key: Key) -> bool {
+        self.channels.as_ref().is_some_and(|channels| channels.is_copied(key))
+    }
+
     /// How much its channels have copied for want of a read.
     pub fn copied(&self) -> channel::Copied {
         self.channels.as_ref().map(|channels| channels.copied()).unwrap_or_default()

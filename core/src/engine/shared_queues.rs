@@ -59,8 +59,8 @@ pub(super) struct SharedQueues {
 impl SharedQueues {
     fn open(&mut self, queue: SharedQueue) -> Result<&mut Shared, Refusal> {
         let found = self.all.get_mut(&queue.id).filter(|it| it.handle == queue);
-        let found = found.ok_or(Refusal::StaleHandle)?;
-        if found.cause.is_some() { Err(Refusal::Ended) } else { Ok(found) }
+        // It goes by itself, and its last event may still be queued.
+        found.filter(|it| it.cause.is_none()).ok_or(Refusal::Ended)
     }
 
     /// The queue that a config names, if that is still there, and its depth.

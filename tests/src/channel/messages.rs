@@ -168,6 +168,14 @@ pub fn a_claimed_message_is_no_other_receive_s_until_it_is_given_back(
     assert_eq!(rig.receive(B, ones), Ok(pattern(0x1b, 2)));
     rig[B].receive_claimed(claim, Vec::with_capacity(claim.envelope().len()), 0).unwrap();
     assert!(rig.received(B).2.into_vec() == pattern(0x1a, 50_000));
+
+    // Each probe of all channels that finds nothing is followed by a `Waiting`.
+    for tag in [7, 8] {
+        assert_eq!(rig[B].peek(Filter::tag(tag)), Ok(None));
+        rig.inboxes[B].clear();
+        rig[A].send_copy(a, tag, b"").unwrap();
+        rig.take(B, |event| matches!(event, Event::Waiting { .. }));
+    }
 }
 
 pub fn a_slow_reader_slows_its_sender_and_loses_nothing(rig: &mut Pair<impl Backend>) {

@@ -105,7 +105,8 @@ impl Operations {
             Call::SendBuffer { connection, key, readable, .. }
             | Call::Grant { connection, key, readable, .. },
         ) = call(turn)
-            && !readable.is_empty()
+            && !(readable.is_empty() || turn.engine.is_copied(*key))
+            && turn.engine.connection(*connection).is_some_and(|it| it.info().reads.served > 0)
         {
             self.readable.extend(turn.attempt(*connection).map(|attempt| (*key, attempt)));
         }

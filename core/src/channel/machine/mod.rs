@@ -27,7 +27,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use self::context::Context;
-use self::hub::{Content, Hub, Message};
+use self::hub::{Content, Hub, Message, Operation, Role};
 use self::link::Link;
 use self::wiring::Channel;
 use super::parts::Transfers;
@@ -129,6 +129,10 @@ impl Channels {
     pub(crate) fn stored(&self) -> impl Iterator<Item = Envelope> {
         let stored = |it: &&Message| matches!(it.content, Content::Bytes(_));
         self.hub.messages.values().filter(stored).map(|message| message.envelope)
+    }
+
+    pub(crate) fn is_copied(&self, key: super::Key) -> bool {
+        matches!(self.hub.operation(key), Operation::Held(_, Role::Copied))
     }
 
     pub(crate) const fn copied(&self) -> Copied {
