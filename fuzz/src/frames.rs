@@ -43,7 +43,7 @@ pub fn channel(dice: &mut Dice) -> ChannelConfig {
 
 pub fn hello(dice: &mut Dice) -> Vec<u8> {
     let hello = Hello {
-        features: Hello::NOTICES | Hello::RESIZING,
+        features: Hello::FEATURES,
         credits: dice.one_of([3, 8, u16::MAX]),
         packet: dice.one_of([128, 4096]),
         message_limit: dice.one_of([1 << 20, 100]),

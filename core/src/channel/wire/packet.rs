@@ -46,7 +46,7 @@ impl<'a> Packet<'a> {
         let mut heads = bytes[..at].to_vec();
         for frame in Frames::new(bytes) {
             // Of a bad frame, keep what makes it bad.
-            let long = matches!(bytes[at], 5 | 11);
+            let long = matches!(bytes[at], 5 | 11 | 23);
             let bad = bytes.len().min(at + if long { Frame::LONG } else { Frame::SHORT });
             let payload = frame.map_or(bad..bad, |(_, payload)| payload);
             heads.extend(&bytes[at..payload.start]);

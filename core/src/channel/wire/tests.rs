@@ -201,3 +201,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_bad_frame_of_any_kind_is_as_bad_in_a_trace() {
+    for (kind, option) in (0..=u8::MAX).flat_map(|kind| [(kind, 0), (kind, 1)]) {
+        let bytes = [&[0; Header::LENGTH][..], &[kind, option], &[0xff; 22]].concat();
+        let redacted = super::Packet::new(&bytes).redacted();
+        assert_eq!(Frames::new(redacted.bytes()).next(), Frames::new(&bytes).next(), "{kind}");
+    }
+}
