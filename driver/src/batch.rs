@@ -2,6 +2,7 @@
 
 use verbatim_core::channel::RemoteHandle;
 
+use crate::error::fit;
 use crate::{Buffers, Error, Refusal, WorkError};
 
 /// One read or write of a batch, and after it, how that went.
@@ -52,10 +53,9 @@ impl Piece {
             return Ok(None);
         }
         let (needed, available) = (self.remote.len(), self.buffers.capacity() as u64);
-        match u32::try_from(needed) {
-            Err(_) => Err(Refusal::TooLong { length: needed, limit: u32::MAX }.into()),
-            Ok(_) if needed > available => Err(Error::OutOfBounds { needed, available }),
-            Ok(length) => Ok(Some(length)),
+        match fit(needed)? {
+            _ if needed > available => Err(Error::OutOfBounds { needed, available }),
+            length => Ok(Some(length)),
         }
     }
 

@@ -129,6 +129,11 @@ pub struct Refused<T> {
     value: T,
 }
 
+/// `length`, if one operation can move so much.
+pub(crate) fn fit(length: u64) -> Result<u32, Error> {
+    u32::try_from(length).or(Err(Refusal::TooLong { length, limit: u32::MAX }.into()))
+}
+
 impl<T> Refused<T> {
     pub(crate) fn new(error: impl Into<Error>, value: T) -> Self {
         Self { error: error.into(), value }

@@ -7,9 +7,10 @@ use super::reach::Bytes;
 use crate::backend::Backend;
 use crate::batch::Piece;
 use crate::custody::Use;
+use crate::error::fit;
 use crate::handle::Subject;
 use crate::memory::{Payload, Segments};
-use crate::{Access, Buffers, Connection, Error, ExposedMemory, Operation, Refusal, Refused};
+use crate::{Access, Buffers, Connection, Error, ExposedMemory, Operation, Refused};
 
 type Begun = Result<Operation, Refused<Buffers>>;
 
@@ -149,8 +150,4 @@ impl<B: Backend> Endpoint<B> {
         self.ask(Input::Release { connection: channel.id, handle }, Bytes::None)?;
         Ok(())
     }
-}
-
-fn fit(length: u64) -> Result<u32, Error> {
-    u32::try_from(length).or(Err(Refusal::TooLong { length, limit: u32::MAX }.into()))
 }

@@ -1,6 +1,7 @@
 //! The names and events of rails.
 
 use crate::channel::{Piece, RemoteHandle};
+use crate::error::fit;
 use crate::{Access, Buffers, Cause, Connection, Error, ExposedRegion, Refusal, SharedBuffer};
 
 /// A peer, over all its rails. It lasts until its [`RailEvent::Ended`].
@@ -33,10 +34,7 @@ impl Shareable {
         match self.buffers().exposable(access.into())? as u64 {
             _ if access == Access::Local => Err(Refusal::NotAllowed.into()),
             0 => Err(Refusal::EmptyBuffer.into()),
-            length if length > u32::MAX.into() => {
-                Err(Refusal::TooLong { length, limit: u32::MAX }.into())
-            }
-            _ => Ok(()),
+            length => fit(length).map(drop),
         }
     }
 }
