@@ -39,9 +39,9 @@ stop_server() {
     exits_in_time 0
 }
 
-# pings ARGUMENTS...: a ping that must pass, through every state.
+# pings ARGUMENTS...: a ping that must pass, through every state. A guest on a busy host can be slow.
 pings() {
-    verbatim ping "$@" >"$work/out"
+    verbatim ping "$@" --timeout 120 >"$work/out"
     contains "$work/out" "from ${VERBATIM_LAB_PROVIDER}0/1" Ready Closed 'every byte right'
     echo "ping $*: $(tail -n 1 "$work/out")"
 }

@@ -9,8 +9,8 @@ start_server verbatim serve "$address"
 # Empty or not; what goes inline on siw and on rxe; in one packet; eagerly; in one read.
 for threshold in 1 48 64 4064 16384 1048576; do
     for size in $((threshold - 1)) "$threshold" $((threshold + 1)); do
-        pings "$address" --size "$size" --count 1 --timeout 60
+        pings "$address" --size "$size" --count 1
     done
 done
-pings "$address" --size $((16 << 20)) --count 1 --timeout 120
+pings "$address" --size $((16 << 20)) --count 1
 stop_server TERM

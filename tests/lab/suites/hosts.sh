@@ -10,7 +10,7 @@ declare -A port=([cm]=7471 [tcp]=7472)
 
 # works DEVICE COMMAND...: a ping that must pass on that device.
 works() {
-    "${@:2}" --count 1 >"$work/out"
+    "${@:2}" --count 1 --timeout 120 >"$work/out"
     contains "$work/out" "from $1/1" 'every byte right'
 }
 

@@ -11,8 +11,7 @@ for setup in "${setups[@]}"; do
         tc qdisc replace dev "$VERBATIM_LAB_LINK" root netem loss "$loss%"
         lab-barrier "start-$setup-$loss"
         if [[ $VERBATIM_LAB_ROLE == b ]]; then
-            # rdma_cm waits long before it repeats a lost request.
-            pings "$VERBATIM_LAB_PEER:7471" --setup "$setup" --count 100 --size 5000 --timeout 60
+            pings "$VERBATIM_LAB_PEER:7471" --setup "$setup" --count 100 --size 5000
         fi
         lab-barrier "end-$setup-$loss"
     done

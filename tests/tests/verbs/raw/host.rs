@@ -12,18 +12,24 @@ use verbatim_verbs::Verbs;
 
 use super::{CLIENT, MS, SERVER, address, is_iwarp, link, listening, shell};
 
-/// The kernel's objects, this process's descriptors, and the endpoints' tables.
-fn footprint(rig: &Rig<Verbs>) -> Checked<(String, usize, usize)> {
+/// The kernel's objects, this process's descriptors, and the endpoints' tables, with only a listener left.
+fn footprint(rig: &mut Rig<Verbs>) -> Checked<(String, usize, usize)> {
+    // An id outlives its connection until the peer has answered its disconnect.
+    let mut objects = String::new();
+    for _ in 0..300 {
+        rig.run_for(100 * MS)?;
+        objects = shell("rdma resource show")?;
+        if objects.contains(" cm_id 1 ") {
+            break;
+        }
+    }
+    assert!(objects.contains(" cm_id 1 "), "{objects}");
     let tables = [SERVER, CLIENT].map(|node| {
         let engine = rig[node].engine();
         let pending: usize = engine.listeners().map(|listener| listener.pending()).sum();
         engine.connections().count() + engine.completion_queues() + pending
     });
-    Ok((
-        shell("rdma resource show")?,
-        std::fs::read_dir("/proc/self/fd")?.count(),
-        tables.iter().sum(),
-    ))
+    Ok((objects, std::fs::read_dir("/proc/self/fd")?.count(), tables.iter().sum()))
 }
 
 /// Fails `count` attempts on one handle, by turns before and after the acceptor has allocated.
@@ -65,9 +71,9 @@ fn fail_and_retry(rig: &mut Rig<Verbs>, address: SocketAddr, count: u32) -> Chec
 fn five_hundred_cycles_of_connect_fail_and_retry_leave_nothing_behind() -> Checked {
     let (mut rig, address) = listening(Verbs::open()?)?;
     fail_and_retry(&mut rig, address, 2)?;
-    let before = footprint(&rig)?;
+    let before = footprint(&mut rig)?;
     fail_and_retry(&mut rig, address, 500)?;
-    assert_eq!(footprint(&rig)?, before);
+    assert_eq!(footprint(&mut rig)?, before);
     rig.shut_down()
 }
 
