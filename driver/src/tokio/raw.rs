@@ -42,6 +42,10 @@ impl Attempts {
 }
 
 impl Life {
+    pub fn has_received(&self) -> bool {
+        self.raw.as_ref().is_some_and(|attempts| !attempts.received.is_empty())
+    }
+
     pub fn note_raw(&mut self, event: Event) {
         let Some(attempts) = &mut self.raw else { return };
         match event {

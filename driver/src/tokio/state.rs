@@ -1,6 +1,6 @@
 //! The endpoint, and what its events have said that a future may still ask.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::SocketAddr;
 use std::task::Waker;
 
@@ -35,8 +35,10 @@ pub(super) struct State<B: SendBackend> {
     pub queues: BTreeMap<SharedQueueId, Level>,
     pub devices: DeviceLog,
     pub waiters: Waiters,
-    /// The sender of each channel that has been woken for its turn, and whether their timer runs.
+    /// The sender of each channel that has been woken for its turn, the stocks for which one
+    /// future has been woken while others sleep, and whether the timer for both runs.
     pub called: BTreeMap<Connection, u64>,
+    pub offered: BTreeSet<Topic>,
     pub timing_turns: bool,
     /// The task, while the endpoint sleeps.
     pub task: Option<Waker>,
@@ -85,6 +87,7 @@ impl<B: SendBackend> State<B> {
             devices: DeviceLog::default(),
             waiters: Waiters::default(),
             called: BTreeMap::new(),
+            offered: BTreeSet::new(),
             timing_turns: false,
             task: None,
             abandoned: false,
@@ -149,17 +152,18 @@ impl<B: SendBackend> State<B> {
             Event::Readable { connection } => self.waiters.wake(Topic::Incoming(connection)),
             Event::Completed { connection, context: raw::RECEIVE, .. } => {
                 self.connections.entry(connection).and_modify(|life| life.note_raw(event));
-                self.waiters.wake(Topic::Incoming(connection));
+                self.offer(Topic::Incoming(connection));
             }
             Event::Listening { listener, address } => {
                 self.at_door(listener, |door| door.address = Some(address));
             }
             Event::Incoming(request) => {
-                let now = self.endpoint.now();
-                self.at_door(request.listener(), |door| {
-                    door.drop_expired(now);
+                let listener = request.listener();
+                if let Some(door) = self.listeners.get_mut(&listener) {
+                    door.drop_expired(self.endpoint.now());
                     door.requests.push_back(request);
-                });
+                }
+                self.offer(Topic::Listener(listener));
             }
             Event::ListenerClosed { listener, cause, .. } => self.at_door(listener, |door| {
                 door.requests.clear();

@@ -129,7 +129,14 @@ impl<B: SendBackend> Waiter<B> {
 impl<B: SendBackend> Drop for Waiter<B> {
     fn drop(&mut self) {
         if self.asleep {
-            self.endpoint.with(|state| state.forget(self.key));
+            self.endpoint.with(|state| {
+                let waker = state.forget(self.key);
+                // What it was woken for goes to another.
+                if waker.is_none() {
+                    state.offer(self.key.0);
+                }
+                waker
+            });
         }
     }
 }

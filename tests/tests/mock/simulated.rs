@@ -4,8 +4,10 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use verbatim_mock::sim::{AsyncNode, Mark, Plan, ProgramResult, Scene, Simulation};
@@ -147,14 +149,7 @@ fn polls(tasks: u64, wait: impl AsyncFn(&Channel<Mock>, u64) + Copy + 'static) -
                     (node.endpoint().connect(address, Config::new()).await?, JoinSet::new());
                 for tag in 0..tasks {
                     let (channel, counter) = (channel.clone(), Rc::clone(&counter));
-                    all.spawn_local(async move {
-                        let mut waiting = pin!(wait(&channel, tag));
-                        poll_fn(|cx| {
-                            counter.set(counter.get() + 1);
-                            waiting.as_mut().poll(cx)
-                        })
-                        .await;
-                    });
+                    all.spawn_local(async move { counted(&counter, wait(&channel, tag)).await });
                 }
                 all.join_all().await;
                 Ok(())
@@ -174,6 +169,69 @@ fn a_message_wakes_only_the_task_that_it_is_for() {
         drop(channel.claim(Filter::ANY).await.unwrap().receive(Vec::new()).await.unwrap())
     };
     assert!(polls(50, claim) <= 3 * 50);
+}
+
+/// Counts the polls of a future.
+async fn counted<T>(polls: &Cell<u64>, future: impl Future<Output = T>) -> T {
+    let mut future = pin!(future);
+    poll_fn(|cx| {
+        polls.set(polls.get() + 1);
+        future.as_mut().poll(cx)
+    })
+    .await
+}
+
+/// Has `count` futures each take one item, behind two that have asked first and never come back.
+async fn take_in_turn<T, F: Future<Output = T>>(count: u64, take: impl Fn() -> F) -> Vec<T> {
+    let (mut idle, mut dropped, polls) = (pin!(take()), Box::pin(take()), Cell::new(0));
+    let mut cx = Context::from_waker(Waker::noop());
+    assert!(
+        idle.as_mut().poll(&mut cx).is_pending() && dropped.as_mut().poll(&mut cx).is_pending()
+    );
+    let mut all: FuturesUnordered<_> = (0..count).map(|_| counted(&polls, take())).collect();
+    let mut taken = Vec::from_iter(all.next().await);
+    drop(dropped);
+    taken.extend(all.collect::<Vec<_>>().await);
+    assert!(polls.get() <= 2 * count + 4, "{polls:?} polls of {count} futures");
+    taken
+}
+
+#[test]
+fn a_request_or_a_raw_message_wakes_one_future_and_is_not_left_with_one_that_is_idle() {
+    const COUNT: u64 = 30;
+    calm(|scene| {
+        let (server, client) = (scene.host(Profile::Roce), scene.host(Profile::Roce));
+        let address = server.address(7471);
+        scene.client(&server, move |node| async move {
+            let listener = node.endpoint().listen(address, ListenConfig::new()).await?;
+            let last =
+                take_in_turn(COUNT, || listener.request()).await.pop().ok_or("no request")?;
+            let raw = node.endpoint().accept_raw(last?, Config::new())?;
+            let domain = raw.set_up().await?;
+            for _ in 0..COUNT {
+                raw.post_receive(domain.allocate(1)?)?;
+            }
+            raw.proceed()?;
+            raw.ready().await?;
+            assert!(take_in_turn(COUNT, || raw.received()).await.iter().all(Result::is_ok));
+            Ok(())
+        });
+        scene.client(&client, move |node| async move {
+            let mut all = Vec::new();
+            for _ in 0..COUNT {
+                sleep(Duration::from_millis(1)).await;
+                let raw = node.endpoint().connect_raw(address, Config::new())?;
+                all.push((raw.set_up().await?, raw.proceed()?, raw));
+            }
+            let (domain, (), raw) = all.pop().ok_or("no connection")?;
+            raw.ready().await?;
+            for _ in 0..COUNT {
+                sleep(Duration::from_millis(1)).await;
+                raw.send(domain.register(vec![7])?).await?;
+            }
+            Ok(raw.closed().await.map(drop)?)
+        });
+    });
 }
 
 #[test]
