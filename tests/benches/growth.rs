@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use verbatim_mock::{Mock, Profile};
 use verbatim_rdma::channel::{ChannelConfig, Filter};
-use verbatim_rdma::{Connection, Event};
+use verbatim_rdma::{Buffers, Connection, Event};
 use verbatim_tests::channel::{A, B, Pair};
 
 const ROUNDS: usize = 9;
@@ -22,6 +22,7 @@ const CASES: &[Case] = &[
     ("masked receives, posted", 1000, posted),
     ("masked receives, unexpected", 1000, unexpected),
     ("cancels of matched receives", 1000, cancels),
+    ("pages that are copied", 1000, pages),
 ];
 
 fn timed(work: impl FnOnce()) -> Duration {
@@ -93,6 +94,21 @@ fn cancels(rig: &mut Pair<Mock>, channel: Connection, count: u64) -> Duration {
     timed(|| {
         order.iter().for_each(|&at| rig[B].cancel(receives[at as usize]).unwrap());
         take_all(rig, count);
+    })
+}
+
+/// Pages of another domain than the channel's go through its packets.
+fn pages(rig: &mut Pair<Mock>, channel: Connection, count: u64) -> Duration {
+    let [source, mut sink] = [A, B].map(|side| {
+        let device = rig[side].devices().unwrap()[0].id;
+        let pool = rig[side].new_domain(device).unwrap().pool(1024, count as usize).unwrap();
+        (0..count).map(|_| pool.copy_of(&[7; 1024]).unwrap()).collect::<Vec<_>>()
+    });
+    sink.iter_mut().for_each(|buffer| buffer.truncate(0));
+    timed(|| {
+        rig[B].receive_message(Filter::ANY, Buffers::from(sink), 0).unwrap();
+        rig[A].send_message(channel, 0, Buffers::from(source), 0).unwrap();
+        take_all(rig, 1);
     })
 }
 

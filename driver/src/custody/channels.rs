@@ -1,9 +1,8 @@
 //! The channels' memory: the users' payloads while an operation has them, and the packet buffers.
 
 use std::collections::BTreeMap;
-
 use std::mem;
-
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use slab::Slab;
@@ -12,8 +11,7 @@ use verbatim_core::failure::{Call, Errno, Failure};
 
 use crate::cancel::Watches;
 use crate::handle::Pass;
-use crate::memory::{Payload, Span};
-
+use crate::memory::{Parts, Payload, Span};
 use crate::{Allocation, Interruption};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,13 +37,16 @@ pub(crate) struct Parcel {
     pub(crate) purpose: Use,
     pub(crate) watches: Watches,
     serial: u32,
+    /// Whether the store has its parts.
+    mapped: bool,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Store {
     loans: Slab<Parcel>,
     serial: u32,
-
+    /// Of each loan that has been looked into by offset. It can have thousands, and as many looks.
+    parts: BTreeMap<Key, Parts>,
     /// The messages of the receives that are [over](Use::Over).
     pub(crate) arrived: BTreeMap<Key, Envelope>,
     blocks: Vec<Option<Allocation>>,
@@ -56,7 +57,8 @@ impl Store {
     pub(crate) fn lend(&mut self, payload: Payload, context: u64, purpose: Use) -> Pass {
         self.serial = self.serial.wrapping_add(1);
         let (watches, serial) = (Watches::NONE, self.serial);
-        let key = self.loans.insert(Parcel { payload, context, purpose, watches, serial });
+        let key =
+            self.loans.insert(Parcel { payload, context, purpose, watches, serial, mapped: false });
         Pass { key: Key(key as u32), serial: self.serial }
     }
 
@@ -73,6 +75,9 @@ impl Store {
         parcel.watches.clear();
         if leaked {
             mem::forget(mem::take(&mut parcel.payload));
+        }
+        if parcel.mapped {
+            self.parts.remove(&key);
         }
         look(parcel);
         let Parcel { payload, context, watches, .. } = self.loans.remove(key.0 as usize);
@@ -123,19 +128,53 @@ impl Store {
                 Ok(Span { memory, exclusive: true, opaque: false })
             }
             Place::Buffer { key, offset } => {
-                let loan = self.loans.get(key.0 as usize).ok_or(invalid)?;
-                let sink = matches!(loan.purpose, Use::Receive | Use::Read(_));
-                let (range, mut found) = (offset as usize..offset as usize + length, None);
-                loan.payload.within(range, sink, |_, part| found = Some(part));
-                let memory = found.filter(|part| part.len() == length).ok_or(invalid)?;
-                let span = match &loan.payload {
-                    Payload::Registered(buffers) => buffers.span(memory).ok_or(invalid)?,
-                    _ => Span { memory, exclusive: false, opaque: false },
-                };
-                let exclusive = sink || (span.exclusive && loan.purpose == Use::Grant);
-                Ok(Span { exclusive, ..span })
+                let purpose = self.peek(key).ok_or(invalid)?.purpose;
+                let range = offset as usize..offset as usize + length;
+                let found = self.parts(key).and_then(|parts| parts.within(range).next());
+                let (_, span) = found.filter(|(_, it)| it.memory.len() == length).ok_or(invalid)?;
+                Ok(Span { exclusive: span.exclusive && purpose != Use::Source, ..span })
             }
             _ => Err(invalid),
+        }
+    }
+
+    /// The parts of what a loan gives, or of the room that it has. Neither moves while it lasts.
+    fn parts(&mut self, key: Key) -> Option<&Parts> {
+        let loan = self.loans.get_mut(key.0 as usize)?;
+        loan.mapped = true;
+        let sink = !matches!(loan.purpose, Use::Source | Use::Grant);
+        Some(self.parts.entry(key).or_insert_with(|| loan.payload.parts(sink)))
+    }
+
+    /// Visits `range` of a message that is to be sent, or of one that has been put in.
+    #[inline]
+    pub(crate) fn read(&mut self, key: Key, range: Range<usize>, mut visit: impl FnMut(&[u8])) {
+        let whole = self.peek(key).and_then(|loan| loan.payload.as_slice());
+        if let Some(bytes) = whole.and_then(|whole| whole.get(range.clone())) {
+            visit(bytes);
+        } else if let Some(parts) = self.parts(key) {
+            // SAFETY: registered memory is initialised, and the machine copies only while no read
+            // into it is posted.
+            unsafe { parts.read(range, visit) };
+        }
+    }
+
+    /// Copies in a part of a message. Parts come in order, and may start again from the first.
+    /// Only what a device has written can lie between two.
+    #[inline(always)]
+    pub(crate) fn copy_in(&mut self, key: Key, offset: usize, bytes: &[u8]) {
+        if !(offset == 0 && self.loan(key).is_some_and(|it| it.payload.start_with(bytes))) {
+            self.copy_in_at(key, offset, bytes);
+        }
+    }
+
+    #[inline(never)]
+    fn copy_in_at(&mut self, key: Key, offset: usize, bytes: &[u8]) {
+        if self.loan(key).is_some_and(|it| !it.payload.continue_with(offset, bytes))
+            && let Some(parts) = self.parts(key)
+        {
+            // SAFETY: as for `read`, and `Payload::room` has checked that every part is the loan's alone.
+            unsafe { parts.write(offset, bytes) };
         }
     }
 

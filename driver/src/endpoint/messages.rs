@@ -310,6 +310,6 @@ fn part_lengths(payload: &Payload) -> Result<SmallVec<[u32; 16]>, Error> {
     if length > u64::from(u32::MAX) {
         return Err(Refusal::MessageTooLong { length, limit: u32::MAX }.into());
     }
-    payload.parts(false, |part| parts.push(part.len() as u32));
+    payload.spans(false, |span| parts.push(span.memory.len() as u32));
     Ok(parts)
 }

@@ -5,9 +5,9 @@ use std::ptr::NonNull;
 use smallvec::SmallVec;
 use verbatim_core::work::Segment;
 
-use super::Mirrors;
 use super::allocation::page_size;
 use super::region::Range;
+use super::{Mirrors, Span};
 use crate::backend::DmaBuf;
 use crate::{
     Access, Atomic, Buffer, Domain, Error, ExposedMemory, KeyConfig, OpaqueBuffer, Refusal,
@@ -141,11 +141,12 @@ impl Buffers {
     }
 
     /// Visits the contents of each piece, or as a `sink` all that could be written.
-    pub(crate) fn spans(&self, sink: bool, mut visit: impl FnMut(NonNull<[u8]>)) {
-        self.for_each(&mut |piece| match sink {
-            false => visit(piece.range.memory(piece.contents)),
-            true if piece.writable => visit(piece.range.memory(usize::MAX)),
-            true => {}
+    pub(crate) fn spans(&self, sink: bool, mut visit: impl FnMut(Span)) {
+        self.for_each(&mut |Piece { range, contents, writable, opaque }| {
+            if writable || !sink {
+                let memory = range.memory(if sink { usize::MAX } else { contents });
+                visit(Span { memory, exclusive: writable, opaque });
+            }
         });
     }
 
@@ -285,19 +286,6 @@ impl Buffers {
         })
     }
 
-    /// `part` of one of these, for a registration of its own.
-    pub(crate) fn span(&self, part: NonNull<[u8]>) -> Option<Span> {
-        let found = self.try_each(|Piece { range, writable, opaque, .. }| {
-            let at = part.addr().get().wrapping_sub(range.memory(0).addr().get());
-            if at < range.len() {
-                Err(Span { memory: part, exclusive: writable, opaque })
-            } else {
-                Ok(())
-            }
-        });
-        found.err()
-    }
-
     /// A device maps whole pages, so it can give a byte only addresses with that byte's place in one.
     fn can_lie_at(&self, address: u64) -> Result<(), Error> {
         let Some(Span { memory, .. }) = self.front(0) else { return Ok(()) };
@@ -348,15 +336,6 @@ impl Buffers {
         // SAFETY: the buffer has these bytes to itself and is borrowed, and the caller vouches for a twin.
         Some(unsafe { ExposedMemory::new(twin(range.memory(*length)), range.domain()) })
     }
-}
-
-/// Part of a loan, which is to have a registration of its own.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Span {
-    pub(crate) memory: NonNull<[u8]>,
-    /// Whether it may be written while it is registered.
-    pub(crate) exclusive: bool,
-    pub(crate) opaque: bool,
 }
 
 #[inline]

@@ -1,10 +1,10 @@
 //! The memory of one message.
 
 use std::ops::Range;
-use std::ptr::NonNull;
 
 use bytes::Bytes;
 
+use super::{Parts, Span};
 use crate::{Buffer, Buffers, Error, SharedBuffer};
 
 /// What a send or receive on a channel takes, and what its final event gives back.
@@ -128,69 +128,50 @@ impl Payload {
     /// Visits each contiguous part of its contents, or as a `sink` of its capacity.
     ///
     /// A `Vec` is no sink for a device: its spare capacity is not initialised.
-    pub(crate) fn parts(&self, sink: bool, mut visit: impl FnMut(NonNull<[u8]>)) {
+    pub(crate) fn spans(&self, sink: bool, mut visit: impl FnMut(Span)) {
+        let plain = |it: &[u8]| Span { memory: it.into(), exclusive: false, opaque: false };
         match self {
             Self::Heap(_) | Self::Bytes(_) if sink => {}
-            Self::Bytes(bytes) => visit(NonNull::from(&bytes[..])),
-            Self::Heap(bytes) => visit(NonNull::from(&bytes[..])),
+            Self::Bytes(bytes) => visit(plain(bytes)),
+            Self::Heap(bytes) => visit(plain(bytes)),
             Self::Registered(buffers) => buffers.spans(sink, visit),
         }
     }
 
-    /// Visits the parts of `range`, each with its offset in that.
-    pub(crate) fn within(
-        &self,
-        range: Range<usize>,
-        sink: bool,
-        mut visit: impl FnMut(usize, NonNull<[u8]>),
-    ) {
-        let mut start = 0_usize;
-        self.parts(sink, |part| {
-            let end = start.saturating_add(part.len());
-            let (from, to) = (range.start.max(start), range.end.min(end));
-            if from < to {
-                // SAFETY: `from` lies inside the part.
-                let first = unsafe { part.cast::<u8>().add(from - start) };
-                visit(from - range.start, NonNull::slice_from_raw_parts(first, to - from));
-            }
-            start = end;
-        });
+    /// Those parts, to be found by their offsets.
+    pub(crate) fn parts(&self, sink: bool) -> Parts {
+        let mut parts = Parts::default();
+        self.spans(sink, |span| parts.push(span));
+        parts
     }
 
-    /// Visits `range` of its contents, unless they are opaque.
+    /// Visits what is not opaque of `range` of its contents.
     pub(crate) fn read(&self, range: Range<usize>, mut visit: impl FnMut(&[u8])) {
-        if self.check_copyable().is_ok() {
+        match self.as_slice().and_then(|all| all.get(range.clone())) {
+            Some(bytes) => visit(bytes),
             // SAFETY: contents are initialised, and a device at most reads them.
-            self.within(range, false, |_, part| visit(unsafe { part.as_ref() }));
+            None => unsafe { self.parts(false).read(range, visit) },
         }
     }
 
-    /// The same for a part of a message that has been put in, whatever the length says so far.
-    pub(crate) fn read_arrived(&self, range: Range<usize>, mut visit: impl FnMut(&[u8])) {
-        let sink = !matches!(self, Self::Heap(_));
-        // SAFETY: `room` has checked that every part is initialised and this value's alone, and the
-        // machine copies only while no read into it is posted.
-        self.within(range, sink, |_, part| visit(unsafe { part.as_ref() }));
-    }
-
-    /// Copies in a part of a message. Parts come in order, and may start again from the first.
-    /// Only what a device has written can lie between two.
+    /// Copies in the first part of a message, if this is a `Vec` with room for it.
     #[inline(always)]
-    pub(crate) fn copy_in(&mut self, offset: usize, bytes: &[u8]) {
+    pub(crate) fn start_with(&mut self, bytes: &[u8]) -> bool {
         match self {
-            Self::Heap(vec) if offset == 0 && bytes.len() <= vec.capacity() => {
+            Self::Heap(vec) if bytes.len() <= vec.capacity() => {
                 // SAFETY: it has the room, and `bytes` cannot lie in memory that is lent to us.
                 unsafe {
                     copy(bytes, vec.as_mut_ptr());
                     vec.set_len(bytes.len());
                 }
+                true
             }
-            _ => self.copy_in_at(offset, bytes),
+            _ => false,
         }
     }
 
-    #[inline(never)]
-    fn copy_in_at(&mut self, offset: usize, bytes: &[u8]) {
+    /// Replaces its contents from `offset` on, if it is in one piece that has so many.
+    pub(crate) fn continue_with(&mut self, offset: usize, bytes: &[u8]) -> bool {
         match self {
             Self::Heap(vec) => {
                 vec.truncate(offset);
@@ -201,16 +182,9 @@ impl Payload {
                 // The machine has checked the message against the capacity.
                 let _ = buffer.extend_from_slice(bytes);
             }
-            Self::Registered(_) | Self::Bytes(_) => self.scatter(offset, bytes),
+            Self::Registered(_) | Self::Bytes(_) => return false,
         }
-    }
-
-    fn scatter(&mut self, offset: usize, bytes: &[u8]) {
-        self.within(offset..offset + bytes.len(), true, |at, mut part| {
-            // SAFETY: `room` has checked that every part is initialised and this value's alone, and
-            // the machine copies only while no read into it is posted.
-            unsafe { part.as_mut() }.copy_from_slice(&bytes[at..at + part.len()]);
-        });
+        true
     }
 
     /// Sets its length to that of the message that it now holds.
