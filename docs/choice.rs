@@ -4,7 +4,7 @@ use std::error::Error;
 
 use clap::ValueEnum;
 use verbatim_rdma::backend::AnyBackend;
-use verbatim_tcp::Tcp;
+use verbatim_tcp::{Settings, Tcp};
 use verbatim_verbs::Verbs;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
@@ -38,7 +38,10 @@ impl Choice {
     /// Opens it. A host with no device gets an error, and never a slower backend in silence.
     pub fn open(self) -> Result<AnyBackend> {
         Ok(match self {
-            Self::Tcp => AnyBackend::new(Tcp::open()?),
+            // Only `counter` uses the extensions, and its peers are processes of its own.
+            Self::Tcp => {
+                AnyBackend::new(Tcp::open_with(Settings::new().peers_have_extensions(true))?)
+            }
             Self::Verbs => AnyBackend::new(Verbs::open().map_err(|error| {
                 format!("{error}: {}; `--backend tcp` needs no device", error.remedy())
             })?),

@@ -38,8 +38,9 @@ enum Phase {
     Idle,
     /// With the peer's address.
     Bound(Socket, SocketAddr),
-    /// TCP is connecting. With the request to send, and the read depth that it promises.
-    Dialling(Key, Message, u8),
+    /// TCP is connecting. With the request to send, the read depth that it promises, and how long
+    /// the peer's host may be silent.
+    Dialling(Key, Message, u8, Duration),
     Asking(Key, Reader, u8),
     Adopted(Request),
     /// With the time that is passing before the next nudge.
@@ -71,7 +72,8 @@ impl Attempt {
         let socket = Socket::bind(source.map_or_else(|| source_for(peer), Ok)?)?;
         let local = socket.local_address()?;
         self.phase = Phase::Bound(socket, peer);
-        context.tell(self.id, CmEvent::AddressResolved { attachment: attachment(), local });
+        let attachment = attachment(context.settings);
+        context.tell(self.id, CmEvent::AddressResolved { attachment, local });
         Ok(())
     }
 
@@ -92,7 +94,8 @@ impl Attempt {
         socket.connect(peer)?;
         let key = context.sockets.insert(socket, Owner::Attempt(self.id))?;
         let request = Message::request(settings.revision, settings.crc, with.reads, with.data);
-        self.phase = Phase::Dialling(key, request, with.reads.served);
+        let timeout = settings.peer_timeout_for(with.patience);
+        self.phase = Phase::Dialling(key, request, with.reads.served, timeout);
         Ok(())
     }
 
@@ -102,7 +105,7 @@ impl Attempt {
             return Err(io::ErrorKind::InvalidInput.into());
         };
         let reply = message.acceptance(context.settings.crc, with.reads, with.data);
-        socket.tune(context.settings.peer_timeout)?;
+        socket.tune(context.settings.peer_timeout_for(with.patience))?;
         socket.greet(Kind::Reply, &reply)?;
         socket.readable = true;
         let key = context.sockets.insert(socket, Owner::Attempt(self.id))?;
@@ -141,10 +144,10 @@ impl Attempt {
 
     /// Takes a connector as far as it can go. An event is the end of it.
     fn shake_hands(&mut self, context: &mut Context) -> io::Result<Option<CmEvent>> {
-        if let Phase::Dialling(key, ref request, reads_served) = self.phase
+        if let Phase::Dialling(key, ref request, reads_served, timeout) = self.phase
             && context.sockets[key].is_connected()?
         {
-            context.sockets[key].tune(context.settings.peer_timeout)?;
+            context.sockets[key].tune(timeout)?;
             context.sockets[key].greet(Kind::Request, request)?;
             self.phase = Phase::Asking(key, Reader::new(Kind::Reply), reads_served);
         }

@@ -9,13 +9,15 @@ use std::sync::{
 
 use verbatim_rdma::backend::action::{Access, KeyConfig, Registration};
 use verbatim_rdma::backend::device::{
-    Attachment, DeviceInfo, Invalidation, Limits, Mtu, PortInfo, ReadDepths, Transport,
+    Atomicity, Attachment, DeviceInfo, Extensions, Invalidation, Limits, Mtu, PortInfo, ReadDepths,
+    Transport,
 };
 use verbatim_rdma::backend::failure::{Call, Errno, Failure};
 use verbatim_rdma::backend::id::{DeviceId, DomainId, RegionId, RequestId};
 use verbatim_rdma::backend::time::Instant;
 use verbatim_rdma::backend::{Host, failure_of};
 
+use crate::Settings;
 use crate::memory::{Registered, take_turn};
 use crate::protocol::Regions;
 use crate::request::Request;
@@ -144,6 +146,8 @@ fn device() -> DeviceInfo {
     (limits.segments, limits.read_segments, limits.reads) = (16, 1, READS);
     (limits.invalidates, limits.invalidation) = (true, Invalidation::Regions);
     limits.chosen_addresses = true;
+    (limits.atomicity, limits.extensions) = (Atomicity::Global, Extensions::Local);
+    limits.watches_peers = true;
     (limits.shared_depth, limits.shared_segments) = (limits.queue_depth, limits.segments);
     let mut device = DeviceInfo::default();
     (device.name, device.limits, device.ports) = ("tcp".into(), limits, vec![port]);
@@ -151,8 +155,11 @@ fn device() -> DeviceInfo {
 }
 
 /// Where every connection runs.
-pub(crate) fn attachment() -> Attachment {
-    let device = device();
+pub(crate) fn attachment(settings: Settings) -> Attachment {
+    let mut device = device();
+    if settings.peers_have_extensions {
+        device.limits.extensions = Extensions::Shared;
+    }
     Attachment::new(&device, &device.ports[0], None)
 }
 

@@ -138,7 +138,12 @@ impl Listener {
             Request { socket, message }.reject(Vec::new());
             return Err(io::Error::other("the peer wants MPA markers"));
         }
-        let arrival = Arrival::new(attachment(), socket.local_address()?, peer, greeting(&message));
+        let arrival = Arrival::new(
+            attachment(context.settings),
+            socket.local_address()?,
+            peer,
+            greeting(&message),
+        );
         let request = context.host.offer(context.name, Request { socket, message });
         context.notify(Notice::Request { listener: self.id, request, arrival: Box::new(arrival) });
         Ok(())

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::protocol::{Storage, Window};
@@ -66,6 +67,15 @@ impl Storage for Registered {
             from.copy_to_nonoverlapping(out.as_mut_ptr().add(out.len()), range.len());
             out.set_len(out.len() + range.len());
         }
+    }
+
+    fn update(&self, offset: usize, change: impl Fn(u64) -> u64) -> Option<u64> {
+        let at = self.start_of(&(offset..offset.saturating_add(size_of::<u64>())));
+        let at = Some(at.cast::<AtomicU64>()).filter(|at| at.is_aligned())?;
+        let _turn = take_turn();
+        // SAFETY: the word lies inside and is aligned, and no copy runs meanwhile.
+        let word = unsafe { &*at };
+        word.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |old| Some(change(old))).ok()
     }
 }
 

@@ -15,6 +15,7 @@ const PEER_TIMEOUTS: RangeInclusive<Duration> =
 #[must_use]
 pub struct Settings {
     pub(crate) crc: bool,
+    pub(crate) peers_have_extensions: bool,
     pub(crate) revision: Revision,
     pub(crate) frame_payload: u16,
     pub(crate) handshake_timeout: Duration,
@@ -26,6 +27,7 @@ impl Settings {
     pub const fn new() -> Self {
         Self {
             crc: false,
+            peers_have_extensions: false,
             revision: Revision::Two,
             frame_payload: *Terms::FRAME_PAYLOADS.end(),
             handshake_timeout: Duration::from_secs(10),
@@ -38,6 +40,15 @@ impl Settings {
     /// They find damage that TCP's checksum misses, and cost a copy of each byte on each side.
     pub const fn crc(mut self, wanted: bool) -> Self {
         self.crc = wanted;
+        self
+    }
+
+    /// Says that every peer has RFC 7306, as this backend has and siw has not (off).
+    ///
+    /// Raw connections then allow atomics and writes with immediate data. A peer that lacks them
+    /// would end the connection, and iWARP's handshake does not tell. Channels need no such word.
+    pub const fn peers_have_extensions(mut self, known: bool) -> Self {
+        self.peers_have_extensions = known;
         self
     }
 
@@ -63,10 +74,15 @@ impl Settings {
 
     /// How long a peer's host may be silent before its connection ends (30 s), from 2 s to 12 hours.
     ///
-    /// On Linux this also bounds how long a peer may take nothing of what waits for it.
+    /// A channel's shorter keepalive takes its place. On Linux it also bounds how long a peer may take nothing of what waits for it.
     pub const fn peer_timeout(mut self, timeout: Duration) -> Self {
         self.peer_timeout = timeout;
         self
+    }
+
+    /// The `peer_timeout` of a connection that has only so much `patience`.
+    pub(crate) fn peer_timeout_for(&self, patience: Option<Duration>) -> Duration {
+        patience.map_or(self.peer_timeout, |it| it.clamp(*PEER_TIMEOUTS.start(), self.peer_timeout))
     }
 
     pub(crate) fn validate(&self) -> Result<(), SettingsError> {

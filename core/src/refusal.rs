@@ -31,7 +31,9 @@ pub enum Refusal {
     RemoteTooShort { length: u32, available: u32 },
     #[error("the read depth is zero, here or at the peer: raise read_depths on both sides")]
     ReadsUnsupported,
-    #[error("only a plain send or write can carry immediate data, and none can on iWARP")]
+    #[error(
+        "only a plain send or write can carry immediate data, and on iWARP only a write to a peer that is known to take it"
+    )]
     ImmediateUnsupported,
     #[error(
         "the buffer is empty, which an exposure, a shared receive, or a receive or read on iWARP, cannot be"
@@ -71,7 +73,7 @@ pub enum Refusal {
     BadKey,
     #[error("the channels have a need that must be served first")]
     Unserved,
-    #[error("the device has no atomics, or the channel's peer is of a release that has none")]
+    #[error("the device has no atomics, or the peer is not known to have them")]
     AtomicsUnsupported,
     #[error("an atomic needs one word: 8 bytes, at an address that 8 divides")]
     Misaligned,

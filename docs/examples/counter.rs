@@ -139,10 +139,11 @@ impl<B: Backend> Client<B> {
     }
 }
 
-fn start_process(server: SocketAddr) -> JoinHandle<Result> {
+fn start_process(backend: Choice, server: SocketAddr) -> JoinHandle<Result> {
     thread::spawn(move || {
         let mut command = Command::new(std::env::current_exe()?);
-        let status = command.args(["client", &server.to_string()]).status()?;
+        let flag = ["--backend", if matches!(backend, Choice::Tcp) { "tcp" } else { "verbs" }];
+        let status = command.args(["client", &server.to_string()]).args(flag).status()?;
         if status.success() { Ok(()) } else { Err(format!("a client ended with {status}").into()) }
     })
 }
@@ -150,7 +151,7 @@ fn start_process(server: SocketAddr) -> JoinHandle<Result> {
 fn main() -> Result {
     let (backend, arguments) = Choice::from_arguments()?;
     match arguments.as_slice() {
-        [address] => serve(backend.open()?, address.parse()?, start_process),
+        [address] => serve(backend.open()?, address.parse()?, |at| start_process(backend, at)),
         [role, address] if role == "client" => {
             Client::connect(backend.open()?, address.parse()?)?.run()
         }

@@ -71,6 +71,16 @@ fn the_examples_run_between_two_processes_with_no_device() {
 }
 
 #[test]
+fn the_counter_is_exact_between_processes_with_no_device() {
+    let output = Command::new(program("counter"))
+        .args(["127.0.0.1:0", "--backend", "tcp"])
+        .output()
+        .unwrap();
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && stdout.contains(script("counter").1), "{output:?}");
+}
+
+#[test]
 fn the_tutorials_bug_is_found_and_its_printed_command_repeats_it() {
     let found = Command::new(program("find_a_bug")).output().unwrap();
     let report = String::from_utf8(found.stderr).unwrap();

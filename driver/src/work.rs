@@ -106,7 +106,7 @@ impl Work {
     }
 
     /// Adds immediate data to a send or write. A write then consumes one of the peer's receives.
-    /// iWARP has none.
+    /// On iWARP only a write can, and only if the peer is [known](crate::device::Extensions) to take it.
     pub const fn immediate(mut self, data: u32) -> Self {
         self.order.immediate = Some(data);
         self

@@ -11,8 +11,9 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use verbatim_core::action::Access;
-use verbatim_core::work::{Opcode, Segment, Status, WorkId, WorkRequest};
-use verbatim_tcp::protocol::frame::{Head, Header, ReadRequest};
+use verbatim_core::work::{Atomic, Opcode, Segment, Status, WorkId, WorkRequest};
+use verbatim_tcp::protocol::atomic::{AtomicRequest, AtomicResponse, Operation};
+use verbatim_tcp::protocol::frame::{Head, Header, IMMEDIATE_SIZE, ReadRequest};
 use verbatim_tcp::protocol::mpa::{Kind, Reader};
 use verbatim_tcp::protocol::{Break, Completions, Piece, Regions, Storage, Stream, Terms};
 
@@ -24,7 +25,7 @@ const REGIONS: [(Access, u64); 4] = [
     (Access::Local, 0),
     (Access::RemoteRead, 0x1000),
     (Access::RemoteWrite, 0x1000),
-    (Access::RemoteReadWrite, u64::MAX - SIZE as u64),
+    (Access::RemoteAll, u64::MAX - SIZE as u64),
 ];
 const LOCAL: u32 = 1;
 const READ_ONLY: u32 = 2;
@@ -39,9 +40,9 @@ struct Watched {
 }
 
 impl Watched {
-    fn assert_open(&self, range: &Range<usize>, to_a_peer: bool, through: [Opcode; 2]) {
+    fn assert_open(&self, range: &Range<usize>, to_a_peer: bool, through: fn(Opcode) -> bool) {
         let posted = self.posted.borrow();
-        let mut lent = posted.values().filter(|it| through.contains(&it.0)).flat_map(|it| &it.1);
+        let mut lent = posted.values().filter(|it| through(it.0)).flat_map(|it| &it.1);
         let open = match self.access {
             Access::Local => lent.any(|it| it.start <= range.start && range.end <= it.end),
             _ => to_a_peer,
@@ -57,13 +58,23 @@ impl Storage for Watched {
 
     fn store(&self, offset: usize, bytes: &[u8]) {
         let range = offset..offset + bytes.len();
-        self.assert_open(&range, self.access.remote_write(), [Opcode::Receive, Opcode::Read]);
+        self.assert_open(&range, self.access.remote_write(), Opcode::fills);
         self.bytes.borrow_mut()[range].copy_from_slice(bytes);
     }
 
     fn load(&self, range: Range<usize>, out: &mut Vec<u8>) {
-        self.assert_open(&range, self.access.remote_read(), [Opcode::Send, Opcode::Write]);
+        self.assert_open(&range, self.access.remote_read(), |opcode| !opcode.fills());
         out.extend_from_slice(&self.bytes.borrow()[range]);
+    }
+
+    fn update(&self, offset: usize, change: impl Fn(u64) -> u64) -> Option<u64> {
+        assert!(self.access.remote_atomic(), "{:?} is not open to atomics", self.access);
+        let mut bytes = self.bytes.borrow_mut();
+        let word = bytes[offset..].first_chunk_mut().expect("a word lies outside");
+        Some(u64::from_ne_bytes(std::mem::replace(
+            word,
+            change(u64::from_ne_bytes(*word)).to_ne_bytes(),
+        )))
     }
 }
 
@@ -87,6 +98,10 @@ struct Run<'a> {
     offset: u32,
     requests: u32,
     sinks: VecDeque<Segment>,
+    /// The machine's reads and atomics so far, the numbers of the atomics, and the answers to those.
+    asked: u32,
+    atomics: VecDeque<u32>,
+    fetched: u32,
     /// Whether the peer has written only frames that were not spoilt.
     orderly: bool,
 }
@@ -153,6 +168,9 @@ impl<'a> Run<'a> {
             offset: 0,
             requests: 0,
             sinks: VecDeque::new(),
+            asked: 0,
+            atomics: VecDeque::new(),
+            fetched: 0,
             orderly: true,
         }
     }
@@ -209,16 +227,16 @@ impl<'a> Run<'a> {
         let mut work = WorkRequest::default();
         self.posts += 1;
         (work.id, work.signalled) = (WorkId(self.posts), true);
-        work.opcode =
-            self.dice.one_of([Opcode::Receive, Opcode::Read, Opcode::Send, Opcode::Write]);
-        let count = if work.opcode == Opcode::Read { 1 } else { self.dice.below(4) };
+        let plain = [Opcode::Receive, Opcode::Read, Opcode::Send, Opcode::Write];
+        work.opcode = plain.get(self.dice.below(5)).copied().unwrap_or(Opcode::FetchAdd);
+        work.immediate = (work.opcode == Opcode::Write && self.dice.flag()).then_some(7);
+        self.asked += u32::from(work.opcode.is_answered());
+        self.atomics.extend(work.opcode.is_atomic().then_some(self.asked));
+        let count = if work.opcode.is_answered() { 1 } else { self.dice.below(4) };
         let segment = |_| {
-            let start = self.dice.length() % SIZE;
-            Segment {
-                address: start.into(),
-                length: self.dice.length().min(SIZE - start),
-                key: LOCAL,
-            }
+            let start = self.dice.length() % (SIZE - Atomic::WORD);
+            let length = if work.opcode.is_atomic() { Atomic::WORD } else { self.dice.length() };
+            Segment { address: start.into(), length: length.min(SIZE - start), key: LOCAL }
         };
         let segments: Vec<_> = (0..count).map(segment).collect();
         self.sinks.extend(segments.iter().filter(|_| work.opcode == Opcode::Read));
@@ -241,7 +259,7 @@ impl<'a> Run<'a> {
     fn write_frame(&mut self) {
         let (Segment { key, address, mut length }, mut last) = (self.target(), !self.dice.flag());
         let mut payload = Vec::new();
-        let header = match self.dice.below(5) {
+        let header = match self.dice.below(8) {
             0 => Header::Write { key, address },
             1 => {
                 let (sequence, offset) = (self.sends + 1, self.offset);
@@ -268,6 +286,22 @@ impl<'a> Run<'a> {
                 }
                 header
             }
+            5 => {
+                (self.sends, length) = (self.sends + 1, IMMEDIATE_SIZE as u32);
+                Header::Immediate { sequence: self.sends }
+            }
+            6 => {
+                let operation = Operation::FetchAdd { addend: self.dice.number(), tops: 0 };
+                AtomicRequest { identifier: 0, key, address, operation }.encode(&mut payload);
+                (self.requests, length) = (self.requests + 1, AtomicRequest::SIZE as u32);
+                Header::AtomicRequest { sequence: self.requests }
+            }
+            7 => {
+                let identifier = self.atomics.pop_front().unwrap_or_default();
+                AtomicResponse { identifier, old: address }.encode(&mut payload);
+                (self.fetched, length) = (self.fetched + 1, AtomicResponse::SIZE as u32);
+                Header::AtomicResponse { sequence: self.fetched }
+            }
             _ => {
                 payload = self.dice.bytes();
                 length = payload.len() as u32;
@@ -293,7 +327,7 @@ impl<'a> Run<'a> {
             let (_, ranges) =
                 self.posted.borrow_mut().remove(&done.id).expect("it completed twice");
             let room: usize = ranges.iter().map(Range::len).sum();
-            assert!(done.status != Status::SUCCESS || done.length as usize <= room);
+            assert!(done.status != Status::SUCCESS || done.written || done.length as usize <= room);
         }
     }
 }

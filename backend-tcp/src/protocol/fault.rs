@@ -30,14 +30,14 @@ macro_rules! faults {
 
 faults! {
     LOCAL = 0x0000, "a local failure";
-    SOURCE_KEY = 0x0100, "a read with an unknown key";
-    SOURCE_BOUNDS = 0x0101, "a read outside its key's range";
+    SOURCE_KEY = 0x0100, "a read or atomic with an unknown key";
+    SOURCE_BOUNDS = 0x0101, "a read or atomic outside its key's range";
     RIGHTS = 0x0102, "an access that its key does not allow";
-    SOURCE_WRAP = 0x0104, "a read past the end of the address space";
+    SOURCE_WRAP = 0x0104, "a read or atomic past the end of the address space";
     CANNOT_INVALIDATE = 0x0109, "a key that cannot be invalidated";
     RDMAP_VERSION = 0x0205, "an unknown version of RDMAP";
     OPCODE = 0x0206, "an unexpected opcode";
-    MALFORMED = 0x0207, "a frame of the wrong length";
+    MALFORMED = 0x0207, "a frame of the wrong length, or an atomic that is not aligned";
     SINK_KEY = 0x1100, "a write with an unknown key";
     SINK_BOUNDS = 0x1101, "a write outside its key's range";
     SINK_WRAP = 0x1103, "a write past the end of the address space";
@@ -58,7 +58,7 @@ impl fmt::Debug for Fault {
 }
 
 impl Fault {
-    /// RDMAP checks what a read asks for.
+    /// RDMAP checks what a read or an atomic asks for.
     pub(super) const fn of_source(denied: Denied) -> Self {
         match denied {
             Denied::Key => Self::SOURCE_KEY,
@@ -152,10 +152,10 @@ impl Break {
         [&self.fault.0.to_be_bytes(), &flags.to_be_bytes(), quoted].concat()
     }
 
-    /// The sequence number of the read request that it quotes, if it quotes one.
+    /// The sequence number of the read or atomic request that it quotes, if it quotes one.
     pub(super) fn quoted_read(&self) -> Option<u32> {
         match Head::decode(&self.quoted).ok()?.header {
-            Header::ReadRequest { sequence } => Some(sequence),
+            Header::ReadRequest { sequence } | Header::AtomicRequest { sequence } => Some(sequence),
             _ => None,
         }
     }

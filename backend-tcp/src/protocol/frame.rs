@@ -9,6 +9,7 @@
 use verbatim_rdma::backend::work::Segment;
 
 use super::Fault;
+use super::atomic::{AtomicRequest, AtomicResponse};
 
 const TAGGED: u8 = 0x80;
 const LAST: u8 = 0x40;
@@ -22,10 +23,18 @@ const SEND_INVALIDATE: u8 = 4;
 const SEND_SOLICITED: u8 = 5;
 const SEND_SOLICITED_INVALIDATE: u8 = 6;
 const TERMINATE: u8 = 7;
+const IMMEDIATE: u8 = 8;
+const IMMEDIATE_SOLICITED: u8 = 9;
+const ATOMIC_REQUEST: u8 = 10;
+const ATOMIC_RESPONSE: u8 = 11;
 
 const SENDS: u32 = 0;
-const READ_REQUESTS: u32 = 1;
+const REQUESTS: u32 = 1;
 const TERMINATES: u32 = 2;
+const ATOMIC_RESPONSES: u32 = 3;
+
+/// Verbs have the first half of it.
+pub const IMMEDIATE_SIZE: usize = 8;
 
 const LENGTH_SIZE: usize = 2;
 const CRC_SIZE: usize = 4;
@@ -37,6 +46,9 @@ pub enum Header {
     ReadResponse { key: u32, address: u64 },
     Send { sequence: u32, offset: u32, invalidate: Option<u32> },
     ReadRequest { sequence: u32 },
+    Immediate { sequence: u32 },
+    AtomicRequest { sequence: u32 },
+    AtomicResponse { sequence: u32 },
     Terminate,
 }
 
@@ -48,7 +60,7 @@ impl Header {
                 *address = address.wrapping_add(bytes as u64);
             }
             Self::Send { offset, .. } => *offset += bytes,
-            Self::ReadRequest { .. } | Self::Terminate => {}
+            _ => {}
         }
         self
     }
@@ -57,8 +69,20 @@ impl Header {
     pub(super) const fn size(self) -> usize {
         match self {
             Self::Write { .. } | Self::ReadResponse { .. } => Head::TAGGED,
-            Self::Send { .. } | Self::ReadRequest { .. } | Self::Terminate => Head::UNTAGGED,
+            _ => Head::UNTAGGED,
         }
+    }
+
+    /// The head of its message, if that is always one frame of one length.
+    pub const fn sole_head(self) -> Option<Head> {
+        let length = match self {
+            Self::ReadRequest { .. } => ReadRequest::SIZE,
+            Self::Immediate { .. } => IMMEDIATE_SIZE,
+            Self::AtomicRequest { .. } => AtomicRequest::SIZE,
+            Self::AtomicResponse { .. } => AtomicResponse::SIZE,
+            _ => return None,
+        };
+        Some(Head { header: self, last: true, length: length as u16 })
     }
 }
 
@@ -110,15 +134,17 @@ impl Head {
             let (queue, header) = match opcode {
                 SEND | SEND_SOLICITED => (SENDS, send(None)),
                 SEND_INVALIDATE | SEND_SOLICITED_INVALIDATE => (SENDS, send(Some(key))),
-                READ_REQUEST if offset != 0 => return Err(Fault::OFFSET),
-                READ_REQUEST => (READ_REQUESTS, Header::ReadRequest { sequence }),
+                READ_REQUEST => (REQUESTS, Header::ReadRequest { sequence }),
                 TERMINATE => (TERMINATES, Header::Terminate),
-                // This is also how a side without them answers the immediate data (8 and 9) and the
-                // atomics (10 and 11) of RFC 7306.
+                IMMEDIATE | IMMEDIATE_SOLICITED => (SENDS, Header::Immediate { sequence }),
+                ATOMIC_REQUEST => (REQUESTS, Header::AtomicRequest { sequence }),
+                ATOMIC_RESPONSE => (ATOMIC_RESPONSES, Header::AtomicResponse { sequence }),
                 _ => return Err(Fault::OPCODE),
             };
             if word(8)? != queue {
                 return Err(Fault::QUEUE);
+            } else if offset != 0 && header.sole_head().is_some() {
+                return Err(Fault::OFFSET);
             }
             header
         };
@@ -138,7 +164,12 @@ impl Head {
                 let opcode = if invalidate.is_some() { SEND_INVALIDATE } else { SEND };
                 (0, opcode, [invalidate.unwrap_or(0), SENDS, sequence, offset])
             }
-            Header::ReadRequest { sequence } => (0, READ_REQUEST, [0, READ_REQUESTS, sequence, 0]),
+            Header::ReadRequest { sequence } => (0, READ_REQUEST, [0, REQUESTS, sequence, 0]),
+            Header::Immediate { sequence } => (0, IMMEDIATE, [0, SENDS, sequence, 0]),
+            Header::AtomicRequest { sequence } => (0, ATOMIC_REQUEST, [0, REQUESTS, sequence, 0]),
+            Header::AtomicResponse { sequence } => {
+                (0, ATOMIC_RESPONSE, [0, ATOMIC_RESPONSES, sequence, 0])
+            }
             Header::Terminate => (0, TERMINATE, [0, TERMINATES, 1, 0]),
         };
         let size = self.header.size();
@@ -212,13 +243,8 @@ impl ReadRequest {
     pub const fn source(self) -> Segment {
         Segment { key: self.source_key, address: self.source_address, length: self.sink.length }
     }
-
-    /// The head of the one frame that carries it.
-    pub const fn head(sequence: u32) -> Head {
-        Head { header: Header::ReadRequest { sequence }, last: true, length: Self::SIZE as u16 }
-    }
 }
 
-fn field<const N: usize>(bytes: &[u8], at: usize) -> Result<[u8; N], Fault> {
+pub(super) fn field<const N: usize>(bytes: &[u8], at: usize) -> Result<[u8; N], Fault> {
     bytes.get(at..).and_then(<[u8]>::first_chunk).copied().ok_or(Fault::MALFORMED)
 }

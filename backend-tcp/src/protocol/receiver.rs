@@ -9,8 +9,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use smallvec::SmallVec;
 use verbatim_rdma::backend::work::{Completion, Segment, Status, WorkId};
 
-use super::frame::{Head, Header, ReadRequest};
-use super::work::{Read, Segments, part};
+use super::atomic::{AtomicRequest, AtomicResponse, WORD};
+use super::frame::{Head, Header, ReadRequest, field};
+use super::work::{Read, Request, Segments, part};
 use super::{Break, Completions, Fault, Regions, Right, Storage, Window};
 
 #[derive(Debug, Clone)]
@@ -52,8 +53,8 @@ impl Frame {
     }
 }
 
-/// A peer's read request, with its sequence number.
-pub(super) type Asked = (u32, ReadRequest);
+/// A peer's request, with its sequence number.
+pub(super) type Asked = (u32, Request);
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Receiver {
@@ -65,11 +66,15 @@ pub(super) struct Receiver {
     /// What whole frames have brought for the first of each.
     received: u32,
     read: u32,
+    /// The same for the write that is arriving, and all of the latest, which immediate data reports.
+    writing: u32,
+    written: u32,
     /// The sequence numbers of the latest whole messages.
     sends: u32,
     requests: u32,
+    atomic_responses: u32,
     frame: Option<Frame>,
-    /// The current frame's head, and the payload of a read request or a Terminate.
+    /// The current frame's head, and a payload that is not placed.
     kept: SmallVec<[u8; Head::UNTAGGED + Break::LONGEST]>,
 }
 
@@ -128,7 +133,7 @@ impl Receiver {
             Header::ReadResponse { .. } => {
                 self.reads.front().map(|it| (it.id, part(it.sink, self.read + seen, left)))
             }
-            Header::ReadRequest { .. } | Header::Terminate => None,
+            _ => None,
         };
         let open = |(id, to)| regions.open(to, Right::Local).map_err(|_| Break::unregistered(id));
         local.map(open).transpose()
@@ -159,7 +164,8 @@ impl Receiver {
             return Ok(None);
         }
         let head = Head::decode(&self.kept).map_err(|fault| self.refuse(fault))?;
-        if let (Header::Send { .. }, Some(shared)) = (head.header, &self.shared)
+        if let (Header::Send { .. } | Header::Immediate { .. }, Some(shared)) =
+            (head.header, &self.shared)
             && self.receives.is_empty()
         {
             self.receives.extend(shared.queue().pop_front());
@@ -178,6 +184,7 @@ impl Receiver {
     fn admit<S: Storage>(&self, head: Head, regions: &Regions<S>) -> Result<(), Break> {
         let length = u32::from(head.length);
         let require = |holds: bool, fault| if holds { Ok(()) } else { Err(self.refuse(fault)) };
+        require(head.header.sole_head().is_none_or(|sole| sole == head), Fault::MALFORMED)?;
         match head.header {
             // DDP does not check the key of an empty frame.
             Header::Write { .. } if length == 0 => Ok(()),
@@ -193,7 +200,7 @@ impl Receiver {
             }
             // An answer must fill exactly what the oldest read asked for, from front to back.
             Header::ReadResponse { key, address } => {
-                let read = self.reads.front().ok_or_else(|| self.refuse(Fault::OPCODE))?;
+                let read = self.oldest_read(false)?;
                 let rest = part(read.sink, self.read, read.sink.length - self.read);
                 let fits = if head.last { length == rest.length } else { length <= rest.length };
                 require(length == 0 || key == rest.key, Fault::SINK_KEY)
@@ -205,12 +212,26 @@ impl Receiver {
                     })
                     .map_err(|broken| broken.blaming(read.id, Status::BAD_RESPONSE))
             }
-            Header::ReadRequest { sequence } => {
-                require(sequence == self.requests.wrapping_add(1), Fault::SEQUENCE)?;
-                require(head == ReadRequest::head(sequence), Fault::MALFORMED)
+            Header::ReadRequest { sequence } | Header::AtomicRequest { sequence } => {
+                require(sequence == self.requests.wrapping_add(1), Fault::SEQUENCE)
+            }
+            Header::Immediate { sequence } => {
+                require(sequence == self.sends.wrapping_add(1), Fault::SEQUENCE)?;
+                require(!self.receives.is_empty(), Fault::NO_BUFFER)?;
+                require(self.received == 0, Fault::OFFSET)
+            }
+            Header::AtomicResponse { sequence } => {
+                require(sequence == self.atomic_responses.wrapping_add(1), Fault::SEQUENCE)?;
+                self.oldest_read(true).map(drop)
             }
             Header::Terminate => Ok(()),
         }
+    }
+
+    /// Answers come in the order of their requests, whether those are reads or atomics.
+    fn oldest_read(&self, atomic: bool) -> Result<Read, Break> {
+        let read = self.reads.front().filter(|read| read.atomic == atomic);
+        read.copied().ok_or_else(|| self.refuse(Fault::OPCODE))
     }
 
     fn finish<S: Storage>(
@@ -221,19 +242,29 @@ impl Receiver {
     ) -> Result<Option<Asked>, Break> {
         let (length, payload) = (u32::from(head.length), &self.kept[head.header.size()..]);
         match head.header {
-            Header::Write { .. } => {}
+            Header::Write { .. } if !head.last => {
+                self.writing = self.writing.saturating_add(length)
+            }
+            Header::Write { .. } => {
+                self.written = std::mem::take(&mut self.writing).saturating_add(length);
+            }
             Header::Send { .. } if !head.last => self.received += length,
             Header::Send { sequence, invalidate, .. } => {
                 if invalidate.is_some_and(|key| !regions.invalidate(key)) {
                     return Err(self.refuse(Fault::CANNOT_INVALIDATE));
                 }
-                self.sends = sequence;
                 let length = std::mem::take(&mut self.received) + length;
-                if let Some(mut done) = self.receives.pop_front().map(|it| success(it.id, length)) {
-                    done.queue_pair = self.number;
+                completions.extend(self.consume(sequence, length).map(|mut done| {
                     invalidate.into_iter().for_each(|key| done.invalidate(key));
-                    completions.push_back(done);
-                }
+                    done
+                }));
+            }
+            Header::Immediate { sequence } => {
+                let data = field(payload, 0).map_err(|fault| self.refuse(fault))?;
+                completions.extend(self.consume(sequence, self.written).map(|mut done| {
+                    (done.immediate, done.written) = (Some(u32::from_be_bytes(data)), true);
+                    done
+                }));
             }
             Header::ReadResponse { .. } if !head.last => self.read += length,
             Header::ReadResponse { .. } => {
@@ -243,14 +274,37 @@ impl Receiver {
             Header::ReadRequest { sequence } => {
                 let request = ReadRequest::decode(payload).map_err(|fault| self.refuse(fault))?;
                 self.requests = sequence;
-                return Ok(Some((sequence, request)));
+                return Ok(Some((sequence, Request::Read(request))));
+            }
+            Header::AtomicRequest { sequence } => {
+                let request = AtomicRequest::decode(payload).map_err(|fault| self.refuse(fault))?;
+                self.requests = sequence;
+                return Ok(Some((sequence, Request::Atomic(request))));
+            }
+            Header::AtomicResponse { sequence } => {
+                let Read { id, sequence: asked, sink, .. } = self.oldest_read(true)?;
+                let answer =
+                    AtomicResponse::decode(payload).ok().filter(|it| it.identifier == asked);
+                let wrong = || self.refuse(Fault::OPCODE).blaming(id, Status::BAD_RESPONSE);
+                let old = answer.ok_or_else(wrong)?.old.to_ne_bytes();
+                regions.open(sink, Right::Local).map_err(|_| Break::unregistered(id))?.fill(&old);
+                self.atomic_responses = sequence;
+                completions.extend(self.reads.pop_front().map(|it| success(it.id, WORD)));
             }
             Header::Terminate => return Err(self.blame_a_read(Break::decode(payload))),
         }
         Ok(None)
     }
 
-    /// A send or write has completed by the time that the peer refuses it, but a read has not.
+    /// Ends the message with that number, which has used up the first receive.
+    fn consume(&mut self, sequence: u32, length: u32) -> Option<Completion> {
+        (self.sends, self.written) = (sequence, 0);
+        let mut done = success(self.receives.pop_front()?.id, length);
+        done.queue_pair = self.number;
+        Some(done)
+    }
+
+    /// A send or write has completed by the time that the peer refuses it, but a read or atomic has not.
     fn blame_a_read(&self, broken: Break) -> Break {
         let quoted = broken.quoted_read();
         match self.reads.iter().find(|read| Some(read.sequence) == quoted) {

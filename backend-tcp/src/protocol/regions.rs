@@ -16,6 +16,8 @@ pub trait Storage {
     fn store(&self, offset: usize, bytes: &[u8]);
     /// Appends those in `range` to `out`.
     fn load(&self, range: Range<usize>, out: &mut Vec<u8>);
+    /// Changes the word at `offset` in one step, and gives what it was. Fails if it is not aligned.
+    fn update(&self, offset: usize, change: impl Fn(u64) -> u64) -> Option<u64>;
 }
 
 /// What an access needs.
@@ -25,6 +27,7 @@ pub enum Right {
     Local,
     RemoteRead,
     RemoteWrite,
+    RemoteAtomic,
 }
 
 /// Why an access is refused.
@@ -127,6 +130,7 @@ impl<S: Storage> Regions<S> {
             _ if !region.is_open_to_peers() => return Err(Denied::Key),
             Right::RemoteRead => region.access.remote_read(),
             Right::RemoteWrite => region.access.remote_write(),
+            Right::RemoteAtomic => region.access.remote_atomic(),
         };
         if !allowed {
             return Err(Denied::Rights);

@@ -9,8 +9,9 @@ use std::collections::VecDeque;
 use smallvec::SmallVec;
 use verbatim_rdma::backend::work::{Completion, Opcode, Segment, Status, WorkId, WorkRequest};
 
-use super::frame::{Head, Header, ReadRequest};
-use super::work::{Read, Segments};
+use super::atomic::{AtomicRequest, AtomicResponse, WORD};
+use super::frame::{Head, Header, IMMEDIATE_SIZE, ReadRequest};
+use super::work::{Read, Request, Segments, next};
 use super::{Break, Completions, Fault, Output, Regions, Right, Storage, Terms, Window};
 
 #[derive(Debug, Clone)]
@@ -25,21 +26,27 @@ struct Message {
 
 #[derive(Debug, Clone, Copy)]
 enum Purpose {
-    /// A send or a write.
+    /// A send, a write, or the immediate data that ends a write.
     Push {
         id: WorkId,
         signalled: bool,
+        immediate: Option<u32>,
     },
-    Read {
+    /// The write before such data.
+    Lead {
         id: WorkId,
-        sequence: u32,
-        request: ReadRequest,
+    },
+    Ask {
+        read: Read,
+        request: Request,
     },
     /// The answer to a peer's read.
     Answer {
         sequence: u32,
         request: ReadRequest,
     },
+    /// And to an atomic, which has run.
+    Fetched(AtomicResponse),
     Nudge,
 }
 
@@ -63,8 +70,15 @@ impl Message {
             .map(|piece| self.open(piece, regions))
             .collect::<Result<_, _>>()?;
         head.encode(output.bytes);
-        if let Purpose::Read { request, .. } = self.purpose {
-            request.encode(output.bytes);
+        match self.purpose {
+            Purpose::Ask { request: Request::Read(it), .. } => it.encode(output.bytes),
+            Purpose::Ask { request: Request::Atomic(it), .. } => it.encode(output.bytes),
+            Purpose::Fetched(response) => response.encode(output.bytes),
+            Purpose::Push { immediate: Some(data), .. } => {
+                let data: [u8; IMMEDIATE_SIZE] = (u64::from(data) << 32).to_be_bytes();
+                output.bytes.extend(data);
+            }
+            _ => {}
         }
         // A CRC must be of the very bytes that go out, and exposed memory can change meanwhile.
         windows.into_iter().for_each(|window| output.push(window, crc));
@@ -78,25 +92,22 @@ impl Message {
         regions: &'a Regions<S>,
     ) -> Result<Window<'a, S>, Break> {
         match self.purpose {
-            Purpose::Answer { sequence, request } => regions
-                .open(piece, Right::RemoteRead)
-                .map_err(|denied| refusal(Fault::of_source(denied), sequence, request)),
-            Purpose::Push { id, .. } | Purpose::Read { id, .. } => {
+            Purpose::Answer { sequence, request } => {
+                regions.open(piece, Right::RemoteRead).map_err(|denied| {
+                    Request::Read(request).refuse(sequence, Fault::of_source(denied))
+                })
+            }
+            Purpose::Push { id, .. } | Purpose::Lead { id } => {
                 regions.open(piece, Right::Local).map_err(|_| Break::unregistered(id))
             }
-            Purpose::Nudge => Err(Break::local(Fault::LOCAL, &[])),
+            Purpose::Ask { .. } | Purpose::Fetched(_) | Purpose::Nudge => {
+                Err(Break::local(Fault::LOCAL, &[]))
+            }
         }
     }
 }
 
-fn refusal(fault: Fault, sequence: u32, request: ReadRequest) -> Break {
-    let mut quoted = Vec::new();
-    ReadRequest::head(sequence).encode(&mut quoted);
-    request.encode(&mut quoted);
-    Break::local(fault, &quoted)
-}
-
-/// This side's requests and its answers to the peer's reads, in the order in which they came.
+/// This side's requests and its answers to the peer's, in the order in which they came.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Sender {
     queue: VecDeque<Message>,
@@ -106,9 +117,10 @@ pub(super) struct Sender {
     unfinished: Vec<u8>,
     /// The answers in the queue.
     answers: usize,
-    /// The latest sequence numbers. The first on the wire is 1.
+    /// The latest sequence numbers.
     sends: u32,
-    reads: u32,
+    requests: u32,
+    atomic_responses: u32,
 }
 
 impl Sender {
@@ -118,51 +130,76 @@ impl Sender {
 
     pub(super) fn post(&mut self, work: &WorkRequest, segments: &[Segment]) {
         let &WorkRequest { id, signalled, remote_key: key, remote_address: address, .. } = work;
-        let next = |latest: &mut u32| {
-            *latest = latest.wrapping_add(1);
-            *latest
-        };
-        let push = Purpose::Push { id, signalled };
-        match work.opcode {
-            Opcode::Read => {
-                let (sequence, sink) = (next(&mut self.reads), segments.first().copied());
-                let sink = sink.unwrap_or_default();
-                let request = ReadRequest { sink, source_key: key, source_address: address };
-                self.queue.push_back(Message {
-                    header: Header::ReadRequest { sequence },
-                    source: Segments::default(),
-                    length: ReadRequest::SIZE as u32,
-                    purpose: Purpose::Read { id, sequence, request },
-                });
+        let push = |immediate| Purpose::Push { id, signalled, immediate };
+        match (work.opcode, work.immediate) {
+            (opcode, _) if opcode.is_answered() => {
+                let (sequence, atomic) = (next(&mut self.requests), opcode.is_atomic());
+                let sink = segments.first().copied().unwrap_or_default();
+                let request = match atomic {
+                    true => Request::Atomic(AtomicRequest::new(work, sequence)),
+                    false => Request::Read(ReadRequest {
+                        sink,
+                        source_key: key,
+                        source_address: address,
+                    }),
+                };
+                let read = Read { id, sequence, sink, atomic };
+                self.enqueue(request.header(sequence), &[], Purpose::Ask { read, request });
             }
-            Opcode::Write => self.enqueue(Header::Write { key, address }, segments, push),
-            _ => {
+            (Opcode::Write, None) => {
+                self.enqueue(Header::Write { key, address }, segments, push(None))
+            }
+            (Opcode::Write, data) => {
+                self.enqueue(Header::Write { key, address }, segments, Purpose::Lead { id });
                 let sequence = next(&mut self.sends);
-                let invalidate = (work.opcode == Opcode::SendInvalidate).then_some(key);
-                self.enqueue(Header::Send { sequence, offset: 0, invalidate }, segments, push);
+                self.enqueue(Header::Immediate { sequence }, &[], push(data));
+            }
+            (opcode, _) => {
+                let sequence = next(&mut self.sends);
+                let invalidate = (opcode == Opcode::SendInvalidate).then_some(key);
+                self.enqueue(
+                    Header::Send { sequence, offset: 0, invalidate },
+                    segments,
+                    push(None),
+                );
             }
         }
     }
 
-    /// Takes a peer's read request, if it is within `depth` and its key allows all of it.
+    /// Takes a peer's request, if it is within `depth` and its key allows all of it.
     pub(super) fn answer<S: Storage>(
         &mut self,
-        (sequence, request): (u32, ReadRequest),
+        (sequence, request): (u32, Request),
         depth: usize,
         regions: &Regions<S>,
     ) -> Result<(), Break> {
+        let refuse = |fault| request.refuse(sequence, fault);
+        let open =
+            |range, right| regions.open(range, right).map_err(Fault::of_source).map_err(refuse);
         // An empty read opens nothing, so its key is not checked. It may be a ready signal, which
         // comes even at a depth of zero.
-        let (source, empty) = (request.source(), request.sink.length == 0);
+        let empty = matches!(request, Request::Read(read) if read.sink.length == 0);
         if self.answers >= depth.max(empty.into()) {
-            return Err(refusal(Fault::NO_BUFFER, sequence, request));
+            return Err(refuse(Fault::NO_BUFFER));
         }
-        if !empty && let Err(denied) = regions.open(source, Right::RemoteRead) {
-            return Err(refusal(Fault::of_source(denied), sequence, request));
+        match request {
+            Request::Read(request @ ReadRequest { sink, .. }) => {
+                if !empty {
+                    open(request.source(), Right::RemoteRead)?;
+                }
+                let header = Header::ReadResponse { key: sink.key, address: sink.address };
+                self.enqueue(header, &[request.source()], Purpose::Answer { sequence, request });
+            }
+            Request::Atomic(request @ AtomicRequest { identifier, address, operation, .. }) => {
+                let word = open(request.target(), Right::RemoteAtomic)?;
+                let run = || word.storage().update(word.range().start, |old| operation.apply(old));
+                let old = address.is_multiple_of(WORD.into()).then(run).flatten();
+                let old = old.ok_or_else(|| refuse(Fault::MALFORMED))?;
+                let header = Header::AtomicResponse { sequence: next(&mut self.atomic_responses) };
+                self.enqueue(header, &[], Purpose::Fetched(AtomicResponse { identifier, old }));
+            }
         }
         self.answers += 1;
-        let header = Header::ReadResponse { key: request.sink.key, address: request.sink.address };
-        self.enqueue(header, &[source], Purpose::Answer { sequence, request });
         Ok(())
     }
 
@@ -173,7 +210,8 @@ impl Sender {
 
     fn enqueue(&mut self, header: Header, segments: &[Segment], purpose: Purpose) {
         let source = Segments::new(segments);
-        self.queue.push_back(Message { header, length: source.length(), source, purpose });
+        let length = header.sole_head().map_or(source.length(), |head| head.length.into());
+        self.queue.push_back(Message { header, length, source, purpose });
     }
 
     /// Offers `write` the next bytes, and moves on by as many as it says that it took.
@@ -241,15 +279,13 @@ impl Sender {
             return;
         }
         match message.purpose {
-            Purpose::Push { id, signalled: true } => {
+            Purpose::Push { id, signalled: true, .. } => {
                 done.push_back(Completion::new(id, Status::SUCCESS));
             }
             // Only now can an answer complete it: that also gives back the buffers before it.
-            Purpose::Read { id, sequence, request } => {
-                reads.push_back(Read { id, sequence, sink: request.sink });
-            }
-            Purpose::Answer { .. } => self.answers -= 1,
-            Purpose::Push { signalled: false, .. } | Purpose::Nudge => {}
+            Purpose::Ask { read, .. } => reads.push_back(read),
+            Purpose::Answer { .. } | Purpose::Fetched(_) => self.answers -= 1,
+            Purpose::Push { signalled: false, .. } | Purpose::Lead { .. } | Purpose::Nudge => {}
         }
         self.offset = 0;
         self.queue.pop_front();
@@ -258,8 +294,11 @@ impl Sender {
     /// Gives up: the requests that have not gone out, and the bytes that end the current frame.
     pub(super) fn abandon(self) -> (impl Iterator<Item = WorkId>, Vec<u8>) {
         let requests = self.queue.into_iter().filter_map(|message| match message.purpose {
-            Purpose::Push { id, .. } | Purpose::Read { id, .. } => Some(id),
-            Purpose::Answer { .. } | Purpose::Nudge => None,
+            Purpose::Push { id, .. } | Purpose::Ask { read: Read { id, .. }, .. } => Some(id),
+            Purpose::Lead { .. }
+            | Purpose::Answer { .. }
+            | Purpose::Fetched(_)
+            | Purpose::Nudge => None,
         });
         (requests, self.unfinished)
     }

@@ -54,15 +54,14 @@ impl Stream {
         self.terms = Some(terms);
     }
 
-    /// Whether it can carry such a request. iWARP gives no way to learn whether a peer has the
-    /// immediate data of RFC 7306, and one that has not would end the connection.
+    /// Whether iWARP has such a request. Whether the peer has RFC 7306 is for the caller to know.
     pub const fn supports(work: &WorkRequest) -> bool {
-        work.immediate.is_none()
-            && match work.opcode {
-                Opcode::Send | Opcode::SendInvalidate | Opcode::Receive | Opcode::Write => true,
-                Opcode::Read => work.segments <= 1,
-                _ => false,
-            }
+        match work.opcode {
+            Opcode::Write => true,
+            _ if work.immediate.is_some() => false,
+            Opcode::Send | Opcode::SendInvalidate | Opcode::Receive => true,
+            opcode => opcode.is_answered() && work.segments <= 1,
+        }
     }
 
     /// Takes a request that it [supports](Self::supports). The caller keeps to the read depth.

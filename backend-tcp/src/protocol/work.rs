@@ -3,6 +3,10 @@
 use smallvec::SmallVec;
 use verbatim_rdma::backend::work::{Segment, WorkId};
 
+use super::atomic::AtomicRequest;
+use super::frame::{Header, ReadRequest};
+use super::{Break, Fault};
+
 /// The local memory of one request, seen as one run of bytes.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Segments(SmallVec<[Segment; 2]>);
@@ -32,10 +36,43 @@ pub(super) const fn part(segment: Segment, offset: u32, length: u32) -> Segment 
     Segment { address: segment.address.wrapping_add(offset as u64), length, key: segment.key }
 }
 
-/// A read whose request has gone out.
+/// A read or an atomic whose request has gone out.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Read {
     pub(super) id: WorkId,
     pub(super) sequence: u32,
     pub(super) sink: Segment,
+    pub(super) atomic: bool,
+}
+
+/// What a peer wants an answer to.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Request {
+    Read(ReadRequest),
+    Atomic(AtomicRequest),
+}
+
+impl Request {
+    pub(super) const fn header(self, sequence: u32) -> Header {
+        match self {
+            Self::Read(_) => Header::ReadRequest { sequence },
+            Self::Atomic(_) => Header::AtomicRequest { sequence },
+        }
+    }
+
+    /// The end of the stream through it. A Terminate has room for a read's payload, but no other.
+    pub(super) fn refuse(self, sequence: u32, fault: Fault) -> Break {
+        let mut quoted = Vec::new();
+        self.header(sequence).sole_head().into_iter().for_each(|head| head.encode(&mut quoted));
+        if let Self::Read(request) = self {
+            request.encode(&mut quoted);
+        }
+        Break::local(fault, &quoted)
+    }
+}
+
+/// Counts on, and gives the new number. The first on the wire is 1.
+pub(super) const fn next(latest: &mut u32) -> u32 {
+    *latest = latest.wrapping_add(1);
+    *latest
 }

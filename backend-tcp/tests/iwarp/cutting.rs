@@ -8,7 +8,7 @@ use verbatim_rdma::backend::work::Opcode;
 use verbatim_tcp::protocol::mpa::{Kind, Reader};
 
 use crate::frames::{self, LAST};
-use crate::machine::{BASE, LOCAL, Machine, READABLE, WRITABLE, local};
+use crate::machine::{BASE, LOCAL, Machine, READABLE, WORDS, WRITABLE, local};
 use crate::refusals::with_crcs;
 
 /// What the peer does next, with a length, and where it cuts that into two frames.
@@ -30,8 +30,9 @@ fn waiting(crc: bool) -> Machine {
 fn stream_of(moves: &[Move]) -> Vec<u8> {
     let (mut stream, mut counts) = (Vec::new(), [0; 4]);
     for &(kind, length, cut) in moves {
-        let number = counts[usize::from(kind)];
-        counts[usize::from(kind)] += 1;
+        // Immediate data is numbered with the sends, and an atomic with the reads.
+        let count = &mut counts[[0, 1, 2, 3, 1, 3][usize::from(kind)]];
+        let number = std::mem::replace(count, *count + 1);
         let length = if kind == 2 { 30 } else { length };
         let payload: Vec<u8> = (0..length).map(|at| !(at as u8) ^ kind).collect();
         let (front, back) = payload.split_at(cut.index(length + 1));
@@ -41,8 +42,10 @@ fn stream_of(moves: &[Move]) -> Vec<u8> {
                 0 => frames::tagged(0, last, WRITABLE, at, part),
                 1 => frames::untagged(3, last, [0, 0, number + 1, offset], part),
                 2 => frames::tagged(2, last, LOCAL, at, part),
-                _ if last == LAST => frames::read(number + 1, READABLE, at, length as u32),
-                _ => Vec::new(),
+                _ if last != LAST => Vec::new(),
+                3 => frames::read(number + 1, READABLE, at, length as u32),
+                4 => frames::immediate(number + 1, offset),
+                _ => frames::atomic(number + 1, frames::FETCH_ADD, WORDS, BASE, [at; 4]),
             });
         }
     }
@@ -59,7 +62,7 @@ proptest! {
 
     #[test]
     fn frames_mean_the_same_wherever_they_are_cut(
-        moves in vec((0..4_u8, 0..=57_usize, any::<Index>()), 1..6),
+        moves in vec((0..6_u8, 0..=57_usize, any::<Index>()), 1..6),
         damage in proptest::option::of((any::<Index>(), 1..=255_u8)),
         crc: bool,
     ) {
@@ -73,7 +76,7 @@ proptest! {
             machine.finish()
         };
         let whole = outcome_of(&mut [&bytes[..]].into_iter(), Machine::receive);
-        let reads = moves.iter().filter(|it| it.0 == 3).count();
+        let reads = moves.iter().filter(|it| matches!(it.0, 3 | 5)).count();
         prop_assert!(whole.broken.is_none() || damage.is_some() || reads > 2, "{:?}", whole.broken);
         for take in [Machine::receive, Machine::receive_in_place] {
             prop_assert!(outcome_of(&mut bytes.chunks(1), take) == whole, "byte by byte");

@@ -43,6 +43,26 @@ pub fn read(sequence: u32, key: u32, address: u64, length: u32) -> Vec<u8> {
     untagged(1, LAST, [0, 1, sequence, 0], &request)
 }
 
+pub const FETCH_ADD: u32 = 0;
+pub const COMPARE_SWAP: u32 = 2;
+
+/// Its identifier is its sequence number. The operands are data, mask, compare data and compare mask.
+pub fn atomic(sequence: u32, code: u32, key: u32, address: u64, operands: [u64; 4]) -> Vec<u8> {
+    let (words, operands) =
+        ([code, sequence, key].map(u32::to_be_bytes), operands.map(u64::to_be_bytes));
+    let request = [words.as_flattened(), &address.to_be_bytes(), operands.as_flattened()].concat();
+    untagged(10, LAST, [0, 1, sequence, 0], &request)
+}
+
+pub fn fetched(sequence: u32, identifier: u32, old: u64) -> Vec<u8> {
+    let answer = [&identifier.to_be_bytes()[..], &old.to_be_bytes()].concat();
+    untagged(11, LAST, [0, 3, sequence, 0], &answer)
+}
+
+pub fn immediate(sequence: u32, data: u32) -> Vec<u8> {
+    untagged(8, LAST, [0, 0, sequence, 0], &[data.to_be_bytes(), [0; 4]].concat())
+}
+
 /// A request or a reply. With the enhanced flag, `data` starts with the read depths.
 pub fn greeting(key: &str, flags: u8, revision: u8, data: &[u8]) -> Vec<u8> {
     let key = format!("MPA ID {key} Frame");

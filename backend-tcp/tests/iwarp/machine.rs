@@ -11,6 +11,8 @@ use verbatim_tcp::protocol::{Break, Completions, Regions, Right, Storage, Stream
 pub const LOCAL: u32 = 1;
 pub const READABLE: u32 = 2;
 pub const WRITABLE: u32 = 3;
+pub const WORDS: u32 = 4;
+pub const KEYS: [u32; 4] = [LOCAL, READABLE, WRITABLE, WORDS];
 pub const BASE: u64 = 0x1_0000_0000;
 pub const SIZE: u32 = 5000;
 
@@ -28,6 +30,12 @@ impl Storage for Memory {
 
     fn load(&self, range: Range<usize>, out: &mut Vec<u8>) {
         out.extend_from_slice(&self.0.borrow()[range]);
+    }
+
+    fn update(&self, offset: usize, change: impl Fn(u64) -> u64) -> Option<u64> {
+        let old = u64::from_ne_bytes(*self.0.borrow()[offset..].first_chunk()?);
+        self.store(offset, &change(old).to_ne_bytes());
+        Some(old)
     }
 }
 
@@ -65,8 +73,8 @@ impl Machine {
         let (mut stream, mut regions) = (Stream::default(), Regions::default());
         stream.start(Terms { crc, frame_payload: 2001, reads_served: 2, waits_for_peer: false });
         regions.join();
-        let rights = [Access::Local, Access::RemoteRead, Access::RemoteWrite];
-        for (key, access) in [LOCAL, READABLE, WRITABLE].into_iter().zip(rights) {
+        let rights = [Access::Local, Access::RemoteRead, Access::RemoteWrite, Access::RemoteAtomic];
+        for (key, access) in KEYS.into_iter().zip(rights) {
             let config = verbatim_rdma::KeyConfig::new(access).invalidatable(key != READABLE);
             assert!(regions.insert(key, BASE, config, Memory(original(key).into())));
         }
@@ -75,7 +83,16 @@ impl Machine {
 
     /// A read or write is of the peer's key 9, at address 900.
     pub fn post(&mut self, id: u64, opcode: Opcode, segments: &[Segment]) {
-        let mut work = WorkRequest::default();
+        self.post_with(WorkRequest::default(), id, opcode, segments);
+    }
+
+    pub fn post_with(
+        &mut self,
+        mut work: WorkRequest,
+        id: u64,
+        opcode: Opcode,
+        segments: &[Segment],
+    ) {
         (work.id, work.opcode, work.signalled) = (WorkId(id), opcode, true);
         (work.remote_key, work.remote_address) = (9, 900);
         self.stream.post(&work, segments);
@@ -124,7 +141,7 @@ impl Machine {
         self.transmit(usize::MAX);
         self.wire.extend(self.stream.close(self.broken.as_ref(), &mut self.completions));
         let whole = |key| Segment { key, ..local(0, SIZE) };
-        let memory = [LOCAL, READABLE, WRITABLE].into_iter().filter_map(|key| {
+        let memory = KEYS.into_iter().filter_map(|key| {
             Some(self.regions.open(whole(key), Right::Local).ok()?.storage().0.borrow().clone())
         });
         let (broken, completions, wire) = (self.broken, self.completions.into(), self.wire);

@@ -2,6 +2,7 @@
 //! on this backend in the workspace's `tests`.
 
 mod cutting;
+mod extensions;
 mod frames;
 mod handshakes;
 mod machine;

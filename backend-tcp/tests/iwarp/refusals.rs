@@ -2,8 +2,12 @@
 
 use verbatim_rdma::backend::work::{Opcode, Status};
 
-use crate::frames::{self, LAST, framed, read, send, tagged, untagged, write};
-use crate::machine::{BASE, LOCAL, Machine, Outcome, READABLE, SIZE, WRITABLE, local, original};
+use crate::frames::{
+    self, FETCH_ADD, LAST, atomic, fetched, framed, immediate, read, send, tagged, untagged, write,
+};
+use crate::machine::{
+    BASE, KEYS, LOCAL, Machine, Outcome, READABLE, SIZE, WORDS, WRITABLE, local, original,
+};
 
 const RECEIVE: u64 = 1;
 const READ: u64 = 2;
@@ -19,6 +23,8 @@ pub fn bad_frames() -> Vec<(&'static str, Vec<u8>, u16)> {
     let answer =
         |last, key, offset: u64, length| tagged(2, last, key, BASE + offset, &vec![7; length]);
     let reads = (1..=3).flat_map(|sequence| read(sequence, READABLE, BASE, 1));
+    let add = |sequence, key, address| atomic(sequence, FETCH_ADD, key, address, [1, 0, 0, !0]);
+    let two_reads = [1, 2].map(|sequence| read(sequence, READABLE, BASE, 1)).concat();
     vec![
         ("write: unknown key", write(77, BASE, b"x"), 0x1100),
         ("write: local key", write(LOCAL, BASE, b"x"), 0x1100),
@@ -50,10 +56,19 @@ pub fn bad_frames() -> Vec<(&'static str, Vec<u8>, u16)> {
         ("invalidate: unknown key", untagged(4, LAST, [77, 0, 1, 0], b""), 0x0109),
         ("invalidate: plain key", untagged(4, LAST, [READABLE, 0, 1, 0], b""), 0x0109),
         ("invalidate: local key", untagged(6, LAST, [LOCAL, 0, 1, 0], b""), 0x0109),
-        ("immediate data", untagged(8, LAST, [0, 0, 1, 0], &[7; 8]), 0x0206),
-        ("solicited immediate data", untagged(9, LAST, [0, 0, 1, 0], &[7; 8]), 0x0206),
-        ("atomic request", untagged(10, LAST, [0, 1, 1, 0], &[0; 52]), 0x0206),
-        ("atomic response", untagged(11, LAST, [0, 3, 1, 0], &[0; 12]), 0x0206),
+        ("immediate: short", untagged(8, LAST, [0, 0, 1, 0], &[7; 4]), 0x0207),
+        ("immediate: out of sequence", immediate(2, 7), 0x1203),
+        ("immediate: no receive", [immediate(1, 7), immediate(2, 7)].concat(), 0x1202),
+        ("atomic: unknown key", add(1, 77, BASE), 0x0100),
+        ("atomic: no right", add(1, WRITABLE, BASE), 0x0102),
+        ("atomic: past the range", add(1, WORDS, END), 0x0101),
+        ("atomic: not aligned", add(1, WORDS, BASE + 4), 0x0207),
+        ("atomic: out of sequence", add(2, WORDS, BASE), 0x1203),
+        ("atomic: past the depth", [two_reads, add(3, WORDS, BASE)].concat(), 0x1202),
+        ("atomic: unknown operation", atomic(1, 1, WORDS, BASE, [1; 4]), 0x0206),
+        ("atomic: short", untagged(10, LAST, [0, 1, 1, 0], &[0; 51]), 0x0207),
+        ("atomic: answers a read", fetched(1, 1, 7), 0x0206),
+        ("opcode 12", untagged(12, LAST, [0, 0, 1, 0], &[7; 8]), 0x0206),
         ("DDP 2, tagged", changed(write(WRITABLE, BASE, b"x"), 2, 0xc2), 0x1104),
         ("DDP 0, untagged", changed(send(1, b"x"), 2, 0x40), 0x1206),
         ("RDMAP 2", changed(send(1, b"x"), 3, 0x83), 0x0205),
@@ -89,7 +104,7 @@ fn a_bad_frame_gets_its_terminate_and_neither_changes_nor_reveals_a_byte() {
             assert_eq!(frames::terminate_code(&outcome.wire), Some(code), "{name}");
             let sent = frames::split(&outcome.wire).into_iter().map(frames::opcode);
             assert_eq!(sent.collect::<Vec<_>>(), [1, 7], "{name}");
-            assert!(outcome.memory == [LOCAL, READABLE, WRITABLE].map(original), "{name}");
+            assert!(outcome.memory == KEYS.map(original), "{name}");
             assert_eq!(outcome.completions.len(), 2, "{name}");
         }
     }

@@ -8,7 +8,7 @@ use std::process::Command;
 use std::thread::{self, JoinHandle};
 
 use verbatim_rdma::conformance::rig::{Checked, pattern};
-use verbatim_rdma::{Access, Config, Opcode, RemoteMemory};
+use verbatim_rdma::{Access, Atomic, Config, Opcode, RemoteMemory};
 use verbatim_tcp::{Revision, Settings};
 
 use crate::frames::{self, greeting};
@@ -86,12 +86,13 @@ fn assert_sound(packets: &[String], crc: bool) {
 #[ignore = "needs tshark"]
 fn it_decodes_a_connection_with_every_kind_of_frame() -> Checked {
     for (revision, crc) in [(Revision::Two, true), (Revision::One, true), (Revision::Two, false)] {
-        let Scene { mut rig, address } = Scene::new(Settings::new().revision(revision).crc(crc))?;
+        let settings = Settings::new().revision(revision).crc(crc).peers_have_extensions(true);
+        let Scene { mut rig, address } = Scene::new(settings)?;
         let (address, relay) = tap(address)?;
         let config = Config::new().private_data(*b"hello");
         let (client, server) =
             rig.link((CLIENT, config.clone()), (SERVER, config), address.into(), 0)?;
-        let region = rig.domain(server)?.expose(70_000, Access::RemoteReadWrite)?;
+        let region = rig.domain(server)?.expose(70_000, Access::RemoteAll)?;
         let front = |length: usize| region.remote().slice(0, length as u64).ok_or("too long");
         for length in [0, 1, 2, 3, 4, 70_000] {
             rig.receive(server, 70_000, 0)?;
@@ -102,13 +103,25 @@ fn it_decodes_a_connection_with_every_kind_of_frame() -> Checked {
             rig[client].read(client.connection, sink, part, 0)?;
             rig.contents(client, Opcode::Read)?;
         }
+        for atomic in [Atomic::FetchAdd(1001), Atomic::CompareSwap { expected: 1002, new: 1003 }] {
+            rig[client].atomic(client.connection, front(8)?, atomic, 0)?;
+        }
+        // A read is answered after them, and a Terminate would go ahead.
+        let sink = rig.domain(client)?.allocate(1)?;
+        rig[client].read(client.connection, sink, front(1)?, 0)?;
+        rig.contents(client, Opcode::Read)?;
         let sink = rig.domain(client)?.allocate(1)?;
         rig[client].read(client.connection, sink, RemoteMemory::new(0, 1, 1), 0)?;
         rig.ended(client).and(rig.shut_down())?;
 
         let packets = dissect("every-kind", &relay.join().unwrap()?)?;
         assert_sound(&packets, crc);
-        for kind in ["Send (", "Write (", "Read Request (", "Read Response (", "Terminate ("] {
+        for field in ["Add Data: 1001", "Compare Data: 1002", "Swap Data: 1003"] {
+            assert!(packets.iter().any(|it| it.contains(field)), "{field}");
+        }
+        let answered =
+            ["Read Request (", "Read Response (", "Atomic Request (", "Atomic Response ("];
+        for kind in ["Send (", "Write (", "Terminate ("].into_iter().chain(answered) {
             assert!(packets.iter().any(|it| it.contains(&format!("OpCode: {kind}"))), "{kind}");
         }
     }

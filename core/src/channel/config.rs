@@ -27,7 +27,7 @@ settings! {
         pub(super) message_limit: u32 = 1 << 30,
         pub(super) message_budget: u32 = 256 << 10,
         pub(super) stream_budget: u32 = 256 << 10,
-        pub(super) keepalive: Option<Duration> = Some(Duration::from_secs(30)),
+        pub(crate) keepalive: Option<Duration> = Some(Duration::from_secs(30)),
         pub(super) close_timeout: Duration = Duration::from_secs(10),
         pub(super) backlog_limit: u32 = 32 << 20,
         pub(super) stall_timeout: Duration = Duration::from_secs(10),

@@ -63,11 +63,13 @@ impl Connection {
 
     fn greet(&mut self) -> Parameters {
         self.facts.greeted = true;
+        let keepalive = self.config.channel.and_then(|channel| channel.keepalive);
         Parameters {
             data: self.config.private_data.clone(),
             reads: self.info.reads,
             retries: self.config.retries,
             rnr_retries: self.config.rnr_retries,
+            patience: keepalive.filter(|_| self.info.watches_peer()),
         }
     }
 

@@ -115,6 +115,10 @@ pub struct Info {
 }
 
 impl Info {
+    pub(crate) fn watches_peer(&self) -> bool {
+        self.attachment.is_some_and(|attachment| attachment.limits.watches_peers)
+    }
+
     pub(crate) fn is_iwarp(&self) -> bool {
         self.attachment.is_some_and(|attachment| attachment.transport == Transport::Iwarp)
     }

@@ -81,7 +81,8 @@ impl Connection {
         if work.opcode.is_atomic() {
             ring.mark(sequence, Marks::ATOMIC);
         }
-        if work.opcode.is_answered() && rules.iwarp {
+        // On iWARP the answer to a read, though not to an atomic, is a write that needs a key.
+        if work.opcode == Opcode::Read && rules.iwarp {
             ring.mark(sequence, Marks::LEASED | Marks::REGISTERING);
             let sink = Purpose::Sink(sequence);
             self.lease(sink, context, request.1.into(), Access::RemoteWrite.into(), out);
@@ -226,7 +227,7 @@ impl Connection {
     pub(super) fn build_queues(&mut self, attachment: &Attachment) {
         let capacity = self.info.capacity;
         let depths = [(Queue::Send, capacity.send_depth), (Queue::Receive, capacity.receive_depth)];
-        self.queues.rules = Rules::new(attachment, capacity);
+        self.queues.rules = Rules::new(attachment, capacity, self.config.channel.is_some());
         self.queues.rings =
             depths.map(|(queue, depth)| Ring::new(self.attempt, queue, depth, capacity.segments));
         if let Some(segment) = self.queues.probe.take() {

@@ -2,7 +2,7 @@
 
 use crate::Refusal;
 use crate::action::Capacity;
-use crate::device::{Atomicity, Attachment, Transport};
+use crate::device::{Atomicity, Attachment, Extensions, Transport};
 use crate::operation::Work;
 use crate::vocabulary::work::{Atomic, Opcode, Queue, WorkId, WorkRequest};
 
@@ -13,6 +13,7 @@ const IWARP_ZERO_COPY: u32 = 4096;
 pub(crate) struct Rules {
     pub iwarp: bool,
     atomics: bool,
+    immediate_writes: bool,
     invalidates: bool,
     segments: u32,
     read_segments: u32,
@@ -25,12 +26,15 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    pub fn new(attachment: &Attachment, capacity: Capacity) -> Self {
+    pub fn new(attachment: &Attachment, capacity: Capacity, is_channel: bool) -> Self {
         let iwarp = attachment.transport == Transport::Iwarp;
+        let extensions = attachment.limits.extensions;
         let read_segments = if iwarp { 1 } else { attachment.limits.read_segments };
         Self {
             iwarp,
-            atomics: attachment.limits.atomicity != Atomicity::None,
+            atomics: attachment.limits.atomicity != Atomicity::None
+                && (extensions != Extensions::Local || is_channel),
+            immediate_writes: extensions == Extensions::Shared,
             invalidates: attachment.limits.invalidates,
             segments: capacity.segments,
             read_segments: read_segments.clamp(1, capacity.segments),
@@ -69,7 +73,7 @@ impl Rules {
         } else if opcode.is_remote() && length > work.remote.len() {
             let (length, available) = (length as u32, work.remote.len() as u32);
             return Err(Refusal::RemoteTooShort { length, available });
-        } else if work.immediate.is_some() && (fills || self.iwarp) {
+        } else if work.immediate.is_some() && !self.carries_immediate(opcode) {
             return Err(Refusal::ImmediateUnsupported);
         } else if opcode.is_answered() && read_depth == 0 {
             return Err(Refusal::ReadsUnsupported);
@@ -93,6 +97,13 @@ impl Rules {
             operands: work.operands,
         };
         Ok((request, length))
+    }
+
+    const fn carries_immediate(&self, opcode: Opcode) -> bool {
+        match opcode {
+            Opcode::Write => !self.iwarp || self.immediate_writes,
+            _ => !self.iwarp && !opcode.fills(),
+        }
     }
 
     #[inline(always)]

@@ -352,4 +352,7 @@ pub struct Parameters {
     pub retries: u8,
     /// How often the *peer* retries when this side has no receive posted.
     pub rnr_retries: u8,
+    /// How long the peer's host may be silent, for a device that [watches it](crate::device::Limits).
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub patience: Option<Duration>,
 }

@@ -215,6 +215,13 @@ pub struct Limits {
     /// Segments of one of those (`max_srq_sge`).
     #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
     pub shared_segments: u32,
+    /// On iWARP, who is known to have RFC 7306.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub extensions: Extensions,
+    /// Whether it finds a dead host by itself, within [`Parameters::patience`](crate::action::Parameters).
+    /// Its peers answer a read only while their programs run, so a channel's keepalive is left to it.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "crate::text::unset"))]
+    pub watches_peers: bool,
 }
 
 impl Limits {
@@ -228,6 +235,20 @@ impl Limits {
         }
         told
     }
+}
+
+/// Who has iWARP's atomics and writes with immediate data. Its handshake does not say.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub enum Extensions {
+    /// The device has no immediate data, and the atomics that its [`Atomicity`] says.
+    #[default]
+    None,
+    /// This side has them. A channel's peer shows that it has atomics by granting memory for them.
+    Local,
+    /// So have its peers.
+    Shared,
 }
 
 /// How many reads can be under way at once, in each direction. Zero is legal for each.

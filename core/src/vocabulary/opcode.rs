@@ -92,8 +92,7 @@ impl Opcode {
         self.row().remote
     }
 
-    /// Whether the peer's device answers it with data. That counts against the read depth, and on
-    /// iWARP arrives as a write, for which the local memory needs a key of its own.
+    /// Whether the peer's device answers it with data. That counts against the read depth.
     #[inline]
     pub const fn is_answered(self) -> bool {
         self.row().answered

@@ -3,7 +3,7 @@
 use super::rig::{Checked, End, ensure};
 use super::{Bench, checks};
 use crate::backend::Backend;
-use crate::device::Atomicity;
+use crate::device::{Atomicity, Extensions};
 use crate::{Access, Atomic, Config, Event, Refusal, RemoteMemory, WorkError, await_event};
 
 checks! {
@@ -12,10 +12,11 @@ checks! {
     a_key_for_reading_and_writing_allows_no_atomic,
 }
 
-/// Whether the device has atomics. One that has none must refuse them.
+/// Whether the device has atomics, and knows that of its peer. Otherwise it must refuse them.
 fn has_atomics<B: Backend>(bench: &mut Bench<B>, end: End) -> Checked<bool> {
     let port = bench.rig[end].info(end.connection)?.attachment.ok_or("there is no port")?;
-    if port.limits.atomicity != Atomicity::None {
+    let serves = port.limits.atomicity != Atomicity::None;
+    if serves && port.limits.extensions != Extensions::Local {
         return Ok(true);
     }
     let (unsupported, word) =
@@ -25,7 +26,7 @@ fn has_atomics<B: Backend>(bench: &mut Bench<B>, end: End) -> Checked<bool> {
     );
     let buffer = bench.rig.buffer(end, &[0; 8])?;
     let exposed = bench.rig[end].expose(end.connection, buffer, Access::RemoteAtomic, 0);
-    ensure!(exposed.err().map(Into::into) == unsupported);
+    ensure!(exposed.err().map(Into::into) == unsupported.filter(|_| !serves));
     Ok(false)
 }
 

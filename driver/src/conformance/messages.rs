@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::rig::{Checked, ensure, pattern};
 use super::{Bench, CLIENT, SERVER, checks};
 use crate::backend::Backend;
+use crate::device::Extensions;
 use crate::{
     Access, Allocation, Buffers, Config, Error, Event, Opcode, Refusal, Work, await_event,
 };
@@ -139,15 +140,18 @@ fn immediate_data_arrives_or_iwarp_refuses_it<B: Backend>(bench: &mut Bench<B>) 
     rig.receive(server, 8, 0)?;
     let send = Work::send(rig.buffer(client, b"abc")?).immediate(0x0102_0304);
     let write = Work::write(rig.buffer(client, &[9; 100])?, region.remote()).immediate(7);
-    for work in [send, write] {
+    let port = rig[client].info(client.connection)?.attachment.ok_or("there is no port")?;
+    let writes = !bench.iwarp || port.limits.extensions == Extensions::Shared;
+    for (work, allowed) in [(send, !bench.iwarp), (write, writes)] {
         let result = rig[client].post(client.connection, work, 0).map(drop).map_err(Error::from);
-        let wanted = if bench.iwarp { Err(Refusal::ImmediateUnsupported.into()) } else { Ok(()) };
+        let wanted = if allowed { Ok(()) } else { Err(Refusal::ImmediateUnsupported.into()) };
         ensure!(result == wanted, result);
     }
-    if bench.iwarp {
+    if !writes {
         return Ok(());
     }
-    for wanted in [(3, Some(0x0102_0304), false, 3), (100, Some(7), true, 0)] {
+    let arrivals = [(3, Some(0x0102_0304), false, 3), (100, Some(7), true, 0)];
+    for wanted in arrivals.into_iter().skip(bench.iwarp.into()) {
         let done = rig.done(server, Opcode::Receive)?;
         let got = done.result?;
         ensure!((got.length, got.immediate, got.written, done.buffers.len()) == wanted, done);

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 
 use verbatim_core::channel::{Block, Key, Memory};
 
-use crate::custody::{Parcel, Store, Use};
+use crate::custody::Store;
 use crate::journal::Entry;
 use crate::memory::{Payload, copy};
 use crate::observe::Tap;
@@ -38,11 +38,7 @@ impl Memory for Reach<'_, '_> {
     #[inline(always)]
     fn scatter(&mut self, buffer: Option<Key>, offset: usize, bytes: &[u8]) {
         match buffer {
-            Some(key) => {
-                if let Some(loan) = self.store.loan(key) {
-                    loan.payload.copy_in(offset, bytes);
-                }
-            }
+            Some(key) => self.store.copy_in(key, offset, bytes),
             None => self.scatter_parts(offset, bytes),
         }
     }
@@ -111,10 +107,9 @@ impl Reach<'_, '_> {
     }
 
     #[inline(always)]
-    fn read(&self, buffer: Option<Key>, mut range: Range<usize>, mut visit: impl FnMut(&[u8])) {
-        match (buffer.and_then(|key| self.store.peek(key)), &self.bytes) {
-            (Some(Parcel { payload, purpose: Use::Source, .. }), _) => payload.read(range, visit),
-            (Some(loan), _) => loan.payload.read_arrived(range, visit),
+    fn read(&mut self, buffer: Option<Key>, mut range: Range<usize>, mut visit: impl FnMut(&[u8])) {
+        match (buffer, &self.bytes) {
+            (Some(key), _) => self.store.read(key, range, visit),
             (None, Bytes::Payload(payload)) => payload.read(range, visit),
             (None, Bytes::Slice(bytes)) => visit(&bytes[range]),
             (None, Bytes::Slices(slices)) => {

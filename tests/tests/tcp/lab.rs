@@ -6,6 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use verbatim_rdma::backend::AnyBackend;
+use verbatim_rdma::channel::ChannelConfig;
 use verbatim_rdma::conformance;
 use verbatim_rdma::conformance::rig::{Checked, Rig};
 use verbatim_rdma::failure::Errno;
@@ -83,21 +84,42 @@ fn the_first_frame_of_every_connection_from_siw_arrives() -> Checked {
     connect_again_and_again(tcp(Settings::new()), siw())
 }
 
+fn netem(words: &str) -> Checked {
+    // Nothing but a guest may have its link cut.
+    address();
+    assert!(Command::new("tc").args(words.split(' ')).status()?.success());
+    Ok(())
+}
+
 #[test]
 #[ignore = "cuts the loopback link"]
 fn a_dead_host_is_found_by_a_side_that_sends_and_by_one_that_is_idle() -> Checked {
-    // Nothing but a guest may have its link cut.
-    address();
-    let netem = |words: &str| Command::new("tc").args(words.split(' ')).status();
     let settings = Settings::new().peer_timeout(Duration::from_secs(2));
     let mut rig = Rig::real_time([settings; 2].map(open))?;
     let address = rig.listen(SERVER, HERE, ListenConfig::new())?;
     let (client, server) =
         rig.link((CLIENT, Config::new()), (SERVER, Config::new()), address.into(), 0)?;
-    assert!(netem("qdisc add dev lo root netem loss 100%")?.success());
+    netem("qdisc add dev lo root netem loss 100%")?;
     let sent = rig.send(client, b"anybody there?", 0);
     let causes = [client, server].map(|end| rig.ended(end).ok());
-    assert!(netem("qdisc del dev lo root")?.success());
+    netem("qdisc del dev lo root")?;
     assert_eq!(causes, [(); 2].map(|()| Some(Cause::Unreachable { errno: Errno::ETIMEDOUT })));
     sent.map(drop)
+}
+
+#[test]
+#[ignore = "cuts the loopback link"]
+fn a_channel_s_keepalive_finds_a_dead_host_before_the_backend_s_own_time() -> Checked {
+    let mut rig =
+        Rig::real_time([Settings::new().peer_timeout(Duration::from_secs(3600)); 2].map(open))?;
+    let address = rig.listen(SERVER, HERE, ListenConfig::new())?;
+    let config =
+        Config::new().channel(ChannelConfig::new().keepalive(Some(Duration::from_secs(2))));
+    let ends = [rig.connect(CLIENT, address, config.clone())?, rig.accept(SERVER, config)?];
+    ends.into_iter().try_for_each(|end| rig.ready(end))?;
+    netem("qdisc add dev lo root netem loss 100%")?;
+    let causes = ends.map(|end| rig.ended(end).ok());
+    netem("qdisc del dev lo root")?;
+    assert_eq!(causes, [(); 2].map(|()| Some(Cause::Unreachable { errno: Errno::ETIMEDOUT })));
+    Ok(())
 }

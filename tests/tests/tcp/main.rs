@@ -2,6 +2,8 @@
 
 #[path = "../asynchronous/mod.rs"]
 mod asynchronous;
+#[path = "../defaults/mod.rs"]
+mod defaults;
 mod lab;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -30,6 +32,15 @@ fn it_conforms_whichever_side_asks_for_crcs() {
 }
 
 #[test]
+fn it_conforms_with_atomics_and_immediate_data_once_its_peers_are_known_to_have_them() {
+    for settings in SETTINGS {
+        let extended = || open(settings.peers_have_extensions(true));
+        let report = conformance::run(extended, extended, HERE.ip());
+        assert!(report.passed(), "{report}");
+    }
+}
+
+#[test]
 fn it_conforms_as_any_backend() {
     let any = || AnyBackend::new(open(Settings::new()));
     let report = conformance::run(any, any, HERE.ip());
@@ -49,6 +60,20 @@ mod channel {
     }
 
     verbatim_tests::channel_scenarios!(on_loopback);
+}
+
+mod safe_defaults {
+    use std::sync::Arc;
+
+    use super::defaults::{Site, scenarios};
+    use super::*;
+
+    fn on_loopback(scenario: fn(Site<Tcp>)) {
+        let backend = Arc::new(|| open(Settings::new()));
+        scenario(Site { server: backend.clone(), client: backend, address: HERE });
+    }
+
+    scenarios!(on_loopback);
 }
 
 mod futures {

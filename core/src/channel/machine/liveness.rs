@@ -22,6 +22,8 @@ pub(super) struct Liveness {
     /// Whether only the peer's device can complete a knock, and any piece of a transfer.
     knocks_answered: bool,
     pieces_answered: bool,
+    /// Whether the device finds a dead host, so that no timer has to.
+    left_to_device: bool,
     knock_wanted: bool,
     /// Whether the endpoint is being dropped.
     lingering: bool,
@@ -36,12 +38,13 @@ impl Liveness {
         // On iWARP a write completes as soon as the local TCP has it.
         self.pieces_answered = !info.is_iwarp();
         self.knocks_answered = !info.is_iwarp() || info.reads.issued > 0;
+        self.left_to_device = info.watches_peer();
     }
 
     /// Starts to count the peer's silence from now.
     pub fn watch(&mut self, cx: &mut Context) {
         (self.heard, self.strikes) = (cx.now(), 0);
-        if let Some(timeout) = cx.link.config.keepalive {
+        if let Some(timeout) = cx.link.config.keepalive.filter(|_| !self.left_to_device) {
             cx.set_timer(WakeReason::Keepalive, timeout / 2);
         }
     }
