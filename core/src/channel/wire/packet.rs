@@ -4,7 +4,7 @@ use alloc::borrow::Cow;
 use alloc::vec::Vec;
 use core::fmt;
 
-use super::{Frame, Frames, Header, Hello};
+use super::{Frame, Frames, Header, Hello, Violation};
 
 /// The bytes of one SEND.
 ///
@@ -46,9 +46,12 @@ impl<'a> Packet<'a> {
         let mut heads = bytes[..at].to_vec();
         for frame in Frames::new(bytes) {
             // Of a bad frame, keep what makes it bad.
-            let long = matches!(bytes[at], 5 | 11 | 23);
-            let bad = bytes.len().min(at + if long { Frame::LONG } else { Frame::SHORT });
-            let payload = frame.map_or(bad..bad, |(_, payload)| payload);
+            let payload = frame.map(|(_, payload)| payload).unwrap_or_else(|_| {
+                let end = |length| bytes.len().min(at + length);
+                let long = Frame::decode(&bytes[at..end(Frame::SHORT)]) == Err(Violation::Length);
+                let end = end(if long { Frame::LONG } else { Frame::SHORT });
+                end..end
+            });
             heads.extend(&bytes[at..payload.start]);
             at = payload.end;
         }
