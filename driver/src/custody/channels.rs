@@ -37,8 +37,6 @@ pub(crate) struct Parcel {
     pub(crate) purpose: Use,
     pub(crate) watches: Watches,
     serial: u32,
-    /// Whether the store has its parts.
-    mapped: bool,
 }
 
 #[derive(Debug, Default)]
@@ -57,8 +55,7 @@ impl Store {
     pub(crate) fn lend(&mut self, payload: Payload, context: u64, purpose: Use) -> Pass {
         self.serial = self.serial.wrapping_add(1);
         let (watches, serial) = (Watches::NONE, self.serial);
-        let key =
-            self.loans.insert(Parcel { payload, context, purpose, watches, serial, mapped: false });
+        let key = self.loans.insert(Parcel { payload, context, purpose, watches, serial });
         Pass { key: Key(key as u32), serial: self.serial }
     }
 
@@ -76,8 +73,8 @@ impl Store {
         if leaked {
             mem::forget(mem::take(&mut parcel.payload));
         }
-        if parcel.mapped {
-            self.parts.remove(&key);
+        if !self.parts.is_empty() {
+            forget_parts(&mut self.parts, key);
         }
         look(parcel);
         let Parcel { payload, context, watches, .. } = self.loans.remove(key.0 as usize);
@@ -140,8 +137,7 @@ impl Store {
 
     /// The parts of what a loan gives, or of the room that it has. Neither moves while it lasts.
     fn parts(&mut self, key: Key) -> Option<&Parts> {
-        let loan = self.loans.get_mut(key.0 as usize)?;
-        loan.mapped = true;
+        let loan = self.loans.get(key.0 as usize)?;
         let sink = !matches!(loan.purpose, Use::Source | Use::Grant);
         Some(self.parts.entry(key).or_insert_with(|| loan.payload.parts(sink)))
     }
@@ -191,6 +187,11 @@ impl Store {
             NonNull::slice_from_raw_parts(unsafe { memory.cast::<u8>().add(offset) }, length)
         })
     }
+}
+
+#[cold]
+fn forget_parts(parts: &mut BTreeMap<Key, Parts>, key: Key) {
+    parts.remove(&key);
 }
 
 impl Drop for Store {
