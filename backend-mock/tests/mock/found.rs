@@ -84,6 +84,7 @@ fn the_plans_that_found_faults_pass() {
         ("channel-calls", "1463,rough"),
         ("channel-calls", "4570,rough"),
         ("channel-calls", "16237,rough"),
+        ("channel-calls", "278544,rough"),
         ("channel-calls", "202462,calm,kill@654/36332/10"),
         ("channel-conversations", "440049,rough,cq@216/18847/1000"),
         ("channel-calls", "208,rough,address@609/13857/12000000"),

@@ -55,7 +55,9 @@ impl<B: Backend> Endpoint<B> {
             parts.clear();
         }
         let (payload, connection) = (Payload::from(buffers), channel.id);
-        let (parts, readable) = (parts.into(), self.readable(channel, &payload).into());
+        // Any other right takes keys of the grant's own, and the peer is not told the pool's.
+        let readable = (access == Access::RemoteRead).then(|| self.readable(channel, &payload));
+        let (parts, readable) = (parts.into(), readable.unwrap_or_default().into());
         let input = |key| Input::Grant { connection, key, length, access, parts, readable };
         self.begin(payload, context, Use::Grant, input).map_err(with_buffers)
     }
