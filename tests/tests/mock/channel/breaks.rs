@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use verbatim_mock::{Fault, Kind, Mock};
 use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, ReceiveError};
-use verbatim_rdma::{Cause, Config, Connection, Event, RetryPolicy, State};
+use verbatim_rdma::{Cause, Config, Connection, Event, Refusal, RetryPolicy, State};
 use verbatim_tests::channel::{A, B, Pair, config, pattern};
 
 use super::{MOMENT, everywhere};
@@ -212,6 +212,34 @@ fn unread_messages_outlast_a_reconnect_but_cannot_pile_up() {
         rig.ready(A, a);
         assert_eq!(rig.receive(A, Filter::ANY), Ok(pattern(1, 900)));
     });
+}
+
+#[test]
+fn a_claim_outlasts_a_reconnect_and_an_offer_leaves_a_gap_that_any_receive_finds() {
+    everywhere(|rig| {
+        let channel = ChannelConfig::new();
+        let [a, b] = rig.open_with([reconnecting(channel), config(channel)]);
+        rig[B].send_copy(b, 1, b"claimed").unwrap();
+        rig[B].send_message(b, 2, pattern(2, 50_000), 0).unwrap();
+        rig.run_for(MOMENT);
+        let claim = rig[A].claim(Filter::tag(1)).unwrap().unwrap();
+        break_and_return(rig, [a, b], channel);
+        rig[A].receive_claimed(claim, Vec::with_capacity(7), 0).unwrap();
+        assert_eq!(rig.received(A).2.into_vec(), b"claimed");
+        rig[A].receive_message(Filter::ANY, Vec::with_capacity(7), 0).unwrap();
+        assert!(matches!(rig.received(A).1, Err(ReceiveError::Lost(lost)) if lost.tag() == 2));
+    });
+}
+
+#[test]
+fn a_peek_says_why_no_message_will_come() {
+    let mut rig = Pair::mock(0, verbatim_mock::Profile::Roce);
+    for why in [Refusal::PeerClosed, Refusal::Ended] {
+        let [a, b] = rig.open(ChannelConfig::new());
+        if why == Refusal::Ended { rig[B].close(b) } else { rig[B].shut_down(b) }.unwrap();
+        rig.run_for(MOMENT);
+        assert_eq!(rig[A].peek(Filter::ANY.on(a)), Err(why.into()));
+    }
 }
 
 #[test]

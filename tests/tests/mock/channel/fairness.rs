@@ -1,22 +1,14 @@
 //! Nobody waits for ever, and nobody at another's pleasure. The clock is virtual.
 
 use std::io::{ErrorKind, Write};
-use std::time::Duration;
 
 use verbatim_core::channel::wire::{Frame, Header};
 use verbatim_mock::{Kind, Mock, Profile};
 use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, ReceiveError};
-use verbatim_rdma::{Cause, Connection, Event, Opcode};
+use verbatim_rdma::{Cause, Event, Opcode};
 use verbatim_tests::channel::{A, B, Pair, pattern};
 
-use super::{MOMENT, everywhere, impostor};
-
-const SECOND: Duration = Duration::from_secs(1);
-
-/// Sends until the channel would block, and says how many it took.
-fn fill(rig: &mut Pair<Mock>, channel: Connection, length: usize) -> usize {
-    (0..).take_while(|_| rig[A].send_copy(channel, 1, &vec![1; length]).is_ok()).count()
-}
+use super::{MOMENT, SECOND, everywhere, fill, impostor};
 
 #[test]
 fn a_call_is_answered_past_512_large_replies_and_none_of_them_is_lost() {
@@ -114,6 +106,22 @@ fn short_messages_do_not_pass_a_long_one_for_ever_nor_wait_for_one_that_is_given
 }
 
 #[test]
+fn a_small_message_passes_a_large_one_only_if_its_receive_could_not_have_taken_that() {
+    everywhere(|rig| {
+        let [a, _] = rig.open(ChannelConfig::new());
+        for (tag, mask, passes) in [(5, !0, false), (7, !0, true), (2, !0, true), (7, !2, false)] {
+            rig[A].send_message(a, 5, pattern(0, 50_000), 0).unwrap();
+            rig[A].send_copy(a, tag, b"small").unwrap();
+            for (context, filter) in [(0, Filter::tag(5)), (1, Filter::masked(tag, mask))] {
+                rig[B].receive_message(filter, Vec::with_capacity(50_000), context).unwrap();
+            }
+            let order = [(); 2].map(|()| rig.received(B).0);
+            assert_eq!(order, if passes { [1, 0] } else { [0, 1] }, "{tag} under {mask:x}");
+        }
+    });
+}
+
+#[test]
 fn a_read_that_is_cancelled_again_and_again_goes_on_where_it_stopped() {
     const LENGTH: usize = 100 * 512;
     let mut rig = Pair::mock(0, verbatim_mock::DeviceSpec::new(Profile::Roce).max_message(512));
@@ -193,26 +201,18 @@ fn a_peer_without_notices_is_sent_none_and_its_device_vouches_for_the_stream() {
         let offer = Frame::Offer { id: 0, tag: 1, length: 1000 };
         impostor::say(rig, raw, &impostor::packet(Header::default(), &[offer]));
         rig[B].stream(b).write_all(b"bytes").unwrap();
-        assert_eq!(rig[B].stream(b).delivered().unwrap_err().kind(), ErrorKind::WouldBlock);
+        rig.network().hold(|choice| choice.kind() == Kind::Transmit);
+        for _ in 0..2 {
+            rig.run_for(MOMENT);
+            assert_eq!(rig[B].stream(b).delivered().unwrap_err().kind(), ErrorKind::WouldBlock);
+        }
+        rig.network().release();
         rig.take(B, |event| matches!(event, Event::Writable { .. }));
         rig[B].stream(b).delivered().unwrap();
 
         rig[B].receive_vec(Filter::tag(2), 0).unwrap();
         assert_eq!(rig.ended(B, b), Cause::BacklogFull { limit: 0, here: true });
-        let packets = rig.inboxes[A].drain(..).filter_map(|event| match event {
-            Event::Completed { opcode: Opcode::Receive, result: Ok(_), buffers, .. } => {
-                buffers.into_buffer()
-            }
-            _ => None,
-        });
-        let frames: Vec<_> = packets
-            .flat_map(|it| {
-                verbatim_core::channel::wire::Frames::new(&it)
-                    .map(|it| it.unwrap().0)
-                    .collect::<Vec<_>>()
-            })
-            .collect();
-        assert_eq!(frames, [Frame::Stream { size: 5 }]);
+        assert_eq!(impostor::heard(rig), [Frame::Stream { size: 5 }]);
     });
 }
 

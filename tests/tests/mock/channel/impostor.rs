@@ -1,9 +1,9 @@
 //! A raw connection that speaks to a channel packet by packet, and can say anything.
 
-use verbatim_core::channel::wire::{Frame, Header, Hello};
+use verbatim_core::channel::wire::{Frame, Frames, Header, Hello};
 use verbatim_mock::Mock;
 use verbatim_rdma::channel::ChannelConfig;
-use verbatim_rdma::{Config, Connection, Event};
+use verbatim_rdma::{Config, Connection, Event, Opcode};
 use verbatim_tests::channel::{A, B, Pair, config};
 
 pub fn hello() -> Hello {
@@ -60,4 +60,15 @@ pub fn connect(rig: &mut Pair<Mock>, channel: ChannelConfig) -> [Connection; 2] 
 pub fn say(rig: &mut Pair<Mock>, raw: Connection, bytes: &[u8]) {
     let buffer = rig.copy_of(A, raw, bytes);
     rig[A].send(raw, buffer, 0).unwrap();
+}
+
+/// The frames that it has been sent since it last looked.
+pub fn heard(rig: &mut Pair<Mock>) -> Vec<Frame> {
+    let mut frames = Vec::new();
+    for event in rig.inboxes[A].drain(..) {
+        if let Event::Completed { opcode: Opcode::Receive, result: Ok(_), buffers, .. } = event {
+            frames.extend(Frames::new(&buffers.into_buffer().unwrap()).map(|it| it.unwrap().0));
+        }
+    }
+    frames
 }

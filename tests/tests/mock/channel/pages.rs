@@ -173,13 +173,20 @@ fn a_batch_that_is_cancelled_or_broken_says_of_each_piece_whether_it_may_have_ru
 #[test]
 fn a_peer_of_the_first_release_is_asked_for_nothing_new() {
     let mut rig = Pair::mock(0, Profile::Roce);
-    let [_, b] = impostor::connect(&mut rig, ChannelConfig::new());
+    let [raw, b] = impostor::connect(&mut rig, ChannelConfig::new());
+    say(&mut rig, raw, &packet(Header::default(), &[]));
     let pool = rig[B].domain(b).unwrap().readable_pool(4096, 4).unwrap();
     let grant = rig[B].grant(b, scattered(&pool, &[0; 5000]), Access::RemoteRead, 0);
     assert_eq!(
         [Error::from(grant.unwrap_err()), rig[B].shut_down(b).unwrap_err()],
         [Refusal::PeerTooOld; 2].map(Error::from)
     );
+    let word = || pool.copy_of(&[0; 8]).unwrap();
+    let atomic = rig[B].grant(b, word(), Access::RemoteAtomic, 0).map_err(Error::from);
+    assert_eq!(atomic, Err(Refusal::AtomicsUnsupported.into()));
+    rig[B].grant(b, word(), Access::RemoteRead, 0).unwrap();
+    rig.run_for(MOMENT);
+    assert!(matches!(impostor::heard(&mut rig)[..], [Frame::Grant { .. }]));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use verbatim_rdma::{Access, Cause, Config, Event, Opcode, RemoteMemory, Status};
 use verbatim_tests::channel::{A, B, Pair, config};
 
 use super::impostor::{self, hello, packet, say};
-use super::{assert_nothing_is_left, everywhere};
+use super::{MOMENT, assert_nothing_is_left, everywhere};
 
 const RANGE: RemoteMemory = RemoteMemory::new(0x1000, 100, 7);
 
@@ -56,6 +56,8 @@ fn offences() -> Vec<(Vec<u8>, Violation)> {
         (of(&[part, part]), Violation::Order),
         (of(&[part, Frame::Goodbye]), Violation::Order),
         (of(&[range, part]), Violation::Order),
+        (of(&[part, range]), Violation::Order),
+        (of(&[Frame::Goodbye, range]), Violation::Order),
         (of(&[range; 17]), Violation::Order),
         (of(&[Frame::StreamEnd, Frame::Stream { size: 1 }]), Violation::Order),
         (of(&[Frame::Goodbye, part]), Violation::Order),
@@ -63,6 +65,7 @@ fn offences() -> Vec<(Vec<u8>, Violation)> {
         (of(&[Frame::Goodbye, Frame::Finish]), Violation::Order),
         (of(&[Frame::Finish]), Violation::Order),
         (of(&[Frame::Resized]), Violation::Order),
+        (of(&[Frame::Sync]), Violation::Order),
     ]
 }
 
@@ -82,6 +85,28 @@ fn each_offence_ends_its_own_channel_with_its_name_and_the_others_go_on() {
         rig.inboxes[A].clear();
     }
     assert_nothing_is_left(rig);
+}
+
+#[test]
+fn a_message_cannot_be_acknowledged_twice() {
+    let mut rig = Pair::mock(0, Profile::Roce);
+    let [raw, victim] = impostor::connect(&mut rig, ChannelConfig::new());
+    rig[B].send_copy(victim, 0, b"one").unwrap();
+    for acknowledged in 0..=2 {
+        rig.run_for(MOMENT);
+        say(&mut rig, raw, &packet(Header { acknowledged, ..Header::default() }, &[]));
+    }
+    assert_eq!(rig.ended(B, victim), Cause::Violation(Violation::Acknowledgement));
+}
+
+#[test]
+fn an_offer_of_nothing_is_received_without_a_fetch() {
+    let mut rig = Pair::mock(0, Profile::Roce);
+    let [raw, _] = impostor::connect(&mut rig, ChannelConfig::new());
+    say(&mut rig, raw, &packet(Header::default(), &[Frame::Offer { id: 3, tag: 1, length: 0 }]));
+    assert_eq!(rig.receive(B, Filter::ANY), Ok(Vec::new()));
+    rig.run_for(MOMENT);
+    assert_eq!(impostor::heard(&mut rig), [Frame::Settle { id: 3, taken: true }]);
 }
 
 #[test]

@@ -152,6 +152,22 @@ fn a_lost_device_gives_the_buffers_back_and_a_failed_destroy_leaks_them() -> Che
 }
 
 #[test]
+fn the_deepest_queue_takes_a_receive_with_as_many_buffers_as_it_was_made_for() -> Checked {
+    let mut scene = Scene::new(Profile::Roce)?;
+    let domain = domain(&scene, SERVER)?;
+    let config = SharedQueueConfig::new().depth(16_384).segments(2);
+    let queue = scene[SERVER].shared_queue(&domain, config)?;
+    let buffers = |count| (0..count).map(|_| domain.allocate(4)).collect::<Result<Vec<_>, _>>();
+    let refused = scene[SERVER].receive_shared(queue, buffers(3)?, 0).map_err(Error::from);
+    assert_eq!(refused, Err(Refusal::TooManySegments { count: 3, limit: 2 }.into()));
+    scene[SERVER].receive_shared(queue, buffers(2)?, 0)?;
+    let (client, server) = link(&mut scene, queue)?;
+    scene.send(client, b"in two", 0)?;
+    assert_eq!(scene.done(server, Opcode::Receive)?.buffers.len(), 6);
+    Ok(())
+}
+
+#[test]
 fn what_cannot_work_is_refused() -> Checked {
     let mut scene = Scene::new(Profile::Roce)?;
     let ((queue, _pool), other) = (share(&mut scene, 1)?, domain(&scene, SERVER)?);
