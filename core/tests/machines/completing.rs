@@ -31,6 +31,21 @@ fn a_completion_speaks_for_the_unsignalled_sends_before_it_unless_it_is_a_flush(
 }
 
 #[test]
+fn a_device_that_claims_more_bytes_than_the_buffer_holds_is_not_believed() {
+    for invalidates in [false, true] {
+        let mut rig = Rig::ready(Roce, Config::new());
+        rig.post(Receive, 8, 1);
+        let mut completion = Completion::new(rig.posted[0].0.id, Status::SUCCESS);
+        completion.length = 9;
+        if invalidates {
+            completion.invalidate(7);
+        }
+        rig.feed(Input::Completion(completion));
+        assert_eq!(rig.events(), "Ended work_failed, 1 Failed, Released");
+    }
+}
+
+#[test]
 fn events_keep_the_order_of_posting_when_the_device_does_not() {
     let mut rig = Rig::ready(Roce, Config::new());
     rig.post(Read, 8, 1);

@@ -2,7 +2,7 @@
 
 use verbatim_mock::{DeviceSpec, Mock, Profile};
 use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, Payload};
-use verbatim_rdma::{Cause, Connection, Event, Opcode, State};
+use verbatim_rdma::{Cause, Connection, Event, Opcode, RetryPolicy, State};
 use verbatim_tests::channel::{A, B, Pair, config, pattern};
 
 use super::{MOMENT, SECOND, fill, was_told};
@@ -39,6 +39,17 @@ fn an_offer_to_a_third_party_frees_a_sender_for_as_long_as_it_is_open() {
     assert!(rig.receive(A, Filter::tag(3)).is_ok() && rig.sent(B).1 == Fate::Delivered);
     fill(&mut rig, a, 900);
     assert_eq!(flood(&mut rig, a, 1), 0);
+}
+
+#[test]
+fn a_program_whose_offer_has_been_taken_waits_for_nothing() {
+    let mut rig = Pair::mock(0, Profile::Roce);
+    let [a, b] = rig.open(TIGHT);
+    for _ in 0..2 {
+        rig[B].send_message(b, 2, pattern(0, 2000), 0).unwrap();
+        assert!(rig.receive(A, Filter::ANY).is_ok() && rig.sent(B).1 == Fate::Delivered);
+    }
+    assert_eq!(flood(&mut rig, a, 1), 1);
 }
 
 #[test]
@@ -162,6 +173,22 @@ fn a_message_that_stands_aside_can_be_discarded_and_the_others_stay() {
     assert_eq!((rig[B].peek(Filter::ANY), rig[B].discard(unwanted)), (Ok(None), Ok(true)));
     assert!(rig.received(B).2.into_vec() == pattern(1, 1 << 18));
     assert_eq!(rig[B].peek(Filter::ANY).unwrap().map(|it| it.tag()), Some(3));
+}
+
+#[test]
+fn the_part_of_a_message_that_a_break_cuts_off_leaves_the_backlog() {
+    let mut rig = Pair::mock(0, DeviceSpec::new(Profile::Roce).bandwidth(1 << 20));
+    let channel = config(ChannelConfig::new().backlog_limit(10_000));
+    let [a, b] =
+        rig.open_with([channel.clone().retry(RetryPolicy::new().reconnect(true)), channel.clone()]);
+    rig[B].send_message(b, 1, pattern(1, LARGE), 0).unwrap();
+    let receive = rig[A].receive_message(Filter::ANY, Vec::with_capacity(LARGE), 0).unwrap();
+    rig.until(|rig| rig[A].counters().copied.received > 0);
+    rig[A].cancel(receive).and(rig[B].close(b)).unwrap();
+    assert_eq!(rig.ended(A, a), Cause::Disconnected);
+    // With a backlog over its limit it would not connect again.
+    rig.accept(channel);
+    rig.ready(A, a);
 }
 
 #[test]

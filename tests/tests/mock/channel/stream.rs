@@ -1,6 +1,6 @@
 //! When the stream's writer is told to go on, and that its bytes have arrived.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 
 use verbatim_mock::{Mock, Profile};
 use verbatim_rdma::channel::{ChannelConfig, Filter};
@@ -67,6 +67,15 @@ fn bytes_that_follow_a_question_about_delivery_need_an_answer_of_their_own() {
     rig[A].stream(a).delivered().unwrap_err();
     assert!(is_called(&mut rig));
     rig[A].stream(a).delivered().unwrap();
+}
+
+#[test]
+fn a_device_s_answer_is_no_delivery_if_its_program_could_give_one() {
+    let (mut rig, [a, _]) = open(ChannelConfig::new().keepalive(Some(MOMENT * 10)));
+    rig.polled[B] = false;
+    rig[A].stream(a).write_all(b"bytes").unwrap();
+    rig.run_for(MOMENT * 50);
+    assert_eq!(rig[A].stream(a).delivered().unwrap_err().kind(), ErrorKind::WouldBlock);
 }
 
 #[test]

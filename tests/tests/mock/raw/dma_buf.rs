@@ -92,6 +92,10 @@ fn a_part_that_is_exposed_or_granted_opens_just_its_own_bytes_after_the_descript
             scene.run_for(MS)?;
             scene[client].write_granted(client.connection, source, handle, 0)?;
             await_event!(scene, CLIENT, Event::Transferred { result, .. } => result)??;
+            // Any other write as short as this would go inline.
+            let short = part(&scene, client, &gpu, 5100, 8)?;
+            scene[client].write_granted(client.connection, short, handle, 0)?;
+            await_event!(scene, CLIENT, Event::Transferred { result, .. } => result)??;
             let room = Buffers::from(part(&scene, server, &gpu, 0, 64)?);
             let refused = scene[server].receive_message(Filter::ANY, room, 0).map_err(Error::from);
             assert_eq!(refused, Err(Error::OpaqueBuffer));
