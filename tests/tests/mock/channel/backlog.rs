@@ -85,9 +85,26 @@ fn two_programs_that_each_wait_to_send_before_they_read_get_on() {
 }
 
 #[test]
+fn two_programs_that_each_offer_more_than_a_backlog_before_they_read_get_on() {
+    let mut rig = Pair::mock(0, Profile::Roce);
+    let ends = rig.open(TIGHT);
+    for side in [A, B] {
+        rig[side].send_message(ends[side], 0, pattern(0, 11_000), 0).unwrap();
+    }
+    assert_eq!([A, B].map(|side| rig.sent(side).1), [Fate::Delivered; 2]);
+    assert!(
+        [A, B].into_iter().all(|side| rig.receive(side, Filter::ANY) == Ok(pattern(0, 11_000)))
+    );
+}
+
+#[test]
 fn each_message_that_is_taken_from_a_full_backlog_makes_room_for_one() {
     let mut rig = Pair::mock(0, Profile::Roce);
     let [a, b] = rig.open(TIGHT);
+    for _ in 0..3 {
+        assert_eq!(flood(&mut rig, a, 1), 1);
+        assert!(rig.receive(B, Filter::ANY).is_ok());
+    }
     rig[B].receive_vec(Filter::tag(9).on(b), 0).unwrap();
     assert_eq!(flood(&mut rig, a, 3), 11);
     for _ in 0..4 {

@@ -168,6 +168,8 @@ fn after_a_break_each_send_has_its_fate_and_its_buffer_and_none_is_replayed() {
         );
         assert_eq!(rig[B].peek(Filter::ANY.on(again)), Ok(None));
         assert_eq!(rig[A].send_copy(a, 9, b"numbers go on"), Ok(copied + 1));
+        rig[A].send_message(a, 9, b"and so do fates".to_vec(), 9).unwrap();
+        assert!(matches!(rig.sent(A), (9, Fate::Delivered, _)));
     });
 }
 

@@ -110,6 +110,21 @@ fn small_messages_that_wait_share_a_packet_and_a_lone_one_leaves_at_once() {
 }
 
 #[test]
+fn messages_that_lie_in_their_packets_are_whole_after_a_control_frame_has_gone_ahead() {
+    everywhere(|rig| {
+        let [a, b] = rig.open(ChannelConfig::new().window(8, 8).packet_size(512));
+        for count in 1..4 {
+            let (_, handle) = lend(rig, a, b"lent", Access::RemoteRead);
+            rig.run_for(MOMENT);
+            (0..count).for_each(|tag| _ = rig[B].send_copy(b, tag, &pattern(tag, 400)).unwrap());
+            rig[B].release_granted(b, handle).unwrap();
+            (0..count)
+                .for_each(|tag| assert_eq!(rig.receive(A, Filter::ANY), Ok(pattern(tag, 400))));
+        }
+    });
+}
+
+#[test]
 fn in_a_conversation_credits_and_acknowledgements_ride_on_the_messages() {
     everywhere(|rig| {
         let ends = rig.open(ChannelConfig::new());

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use verbatim_core::channel::Undelivered;
 use verbatim_mock::{Fault, Kind, Mock, Profile};
-use verbatim_rdma::channel::{ChannelConfig, Fate, Filter};
-use verbatim_rdma::{Access, Cause, Event, Operation, State};
+use verbatim_rdma::channel::{ChannelConfig, Fate, Filter, ReceiveError};
+use verbatim_rdma::{Access, Cause, Event, Interruption, Operation, State, WorkError};
 use verbatim_tests::channel::grants::{lend, outcome};
 use verbatim_tests::channel::{A, B, Pair, config, pattern};
 
@@ -46,6 +46,39 @@ fn a_cancel_gives_a_peer_that_answers_until_the_stall_timeout() {
     assert!(!was_told(&mut rig, A, is_sent));
     rig.run_for(MOMENT * 2);
     assert!(was_told(&mut rig, A, is_sent));
+}
+
+#[test]
+fn a_grant_and_a_copied_message_come_back_from_a_silent_peer_and_the_channel_goes_on() {
+    everywhere(|rig| {
+        let [a, _] = rig.open(ChannelConfig::new());
+        let (grant, _) = lend(rig, a, b"lent", Access::RemoteRead);
+        rig.run_for(MOMENT);
+        rig.polled[B] = false;
+        let sends = [1, 2].map(|context| rig[A].send_message(a, 0, b"small".to_vec(), context));
+        let [_, second] = sends.map(Result::unwrap);
+        let asked = rig[A].now();
+        rig[A].cancel(grant).and(rig[A].cancel(second)).unwrap();
+        let cancelled = WorkError::Interrupted { reason: Interruption::Cancelled, posted: true };
+        assert_eq!(outcome(rig, A), (Err(cancelled), b"lent".to_vec()));
+        assert!(matches!(rig.sent(A), (2, Fate::Unknown, _)));
+        assert!(rig[A].now().since(asked) < SECOND + MOMENT);
+        rig.polled[B] = true;
+        assert!(matches!(rig.sent(A), (1, Fate::Delivered, _)));
+    });
+}
+
+#[test]
+fn a_message_whose_length_has_been_given_cannot_be_taken_back() {
+    everywhere(|rig| {
+        let [a, _] = rig.open(ChannelConfig::new());
+        let send = rig[A].send_message(a, 1, pattern(1, 50_000), 0).unwrap();
+        rig[B].receive_message(Filter::ANY, Vec::with_capacity(1), 0).unwrap();
+        assert!(matches!(rig.received(B).1, Err(ReceiveError::Truncated(_))));
+        rig[A].cancel(send).unwrap();
+        assert_eq!(rig.sent(A).1, Fate::Delivered);
+        assert!(rig.receive(B, Filter::ANY) == Ok(pattern(1, 50_000)));
+    });
 }
 
 #[test]

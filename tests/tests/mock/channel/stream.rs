@@ -96,3 +96,13 @@ fn delivery_is_learnt_after_a_shutdown_and_during_a_close() {
         assert!(rig[B].peek(Filter::ANY.on(b)).is_err(), "no message can come any more");
     }
 }
+
+#[test]
+fn each_side_hears_of_the_other_s_shutdown_whichever_is_first() {
+    let (mut rig, ends) = open(ChannelConfig::new());
+    for side in [A, B] {
+        rig[side].shut_down(ends[side]).unwrap();
+        rig.run_for(MOMENT);
+        assert!(was_told(&mut rig, 1 - side, |event| matches!(event, Event::PeerShutDown { .. })));
+    }
+}

@@ -100,6 +100,20 @@ fn a_message_cannot_be_acknowledged_twice() {
 }
 
 #[test]
+fn chunks_cannot_run_past_the_end_of_their_message() {
+    let mut rig = Pair::mock(0, Profile::Roce);
+    let [raw, victim] = impostor::connect(&mut rig, ChannelConfig::new());
+    rig[B].receive_message(Filter::ANY, Vec::with_capacity(100), 0).unwrap();
+    let chunk = Frame::Chunk { size: 60 };
+    for frame in [Frame::Offer { id: 0, tag: 1, length: 100 }, chunk, chunk] {
+        rig.run_for(MOMENT);
+        say(&mut rig, raw, &packet(Header::default(), &[frame]));
+    }
+    assert_eq!(rig.ended(B, victim), Cause::Violation(Violation::Length));
+    assert!(matches!(rig.received(B).1, Err(ReceiveError::Lost(_))));
+}
+
+#[test]
 fn an_offer_of_nothing_is_received_without_a_fetch() {
     let mut rig = Pair::mock(0, Profile::Roce);
     let [raw, _] = impostor::connect(&mut rig, ChannelConfig::new());
