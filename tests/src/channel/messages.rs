@@ -179,7 +179,9 @@ pub fn a_claimed_message_is_no_other_receive_s_until_it_is_given_back(
 }
 
 pub fn a_slow_reader_slows_its_sender_and_loses_nothing(rig: &mut Pair<impl Backend>) {
-    let [a, _] = rig.open(ChannelConfig::new().message_budget(64 << 10));
+    // On a slow host the peeks below wait long enough for a backlog to take the unread messages.
+    let no_backlog = ChannelConfig::new().backlog_limit(0).stall_timeout(Duration::from_secs(600));
+    let [a, _] = rig.open(no_backlog.message_budget(64 << 10));
     let fill = |rig: &mut Pair<_>, from| {
         (from..).find(|&tag| match rig[A].send_copy(a, tag, &pattern(tag, 960)) {
             Ok(number) => {
